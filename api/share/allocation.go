@@ -1,0 +1,89 @@
+package share
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Allocation is the extender's record of the cards that a pod was given.
+type Allocation struct {
+	Containers []ContainerAllocation `json:"containers"`
+}
+
+// ContainerAllocation is what one container was given.
+type ContainerAllocation struct {
+	Name  string  `json:"name"`
+	Cards []Grant `json:"cards"`
+}
+
+// Grant is an amount of one named card.
+type Grant struct {
+	UUID string `json:"uuid"`
+	Use
+}
+
+// AllocationOf reads the Allocation among a pod's annotations. It returns nil if there is none.
+func AllocationOf(annotations map[string]string) (*Allocation, error) {
+	return decode[Allocation](annotations, AllocationAnnotation)
+}
+
+// Encode returns the value of AllocationAnnotation.
+func (a Allocation) Encode() (string, error) { return encode(a) }
+
+// Grants returns the named container's cards.
+func (a Allocation) Grants(container string) []Grant {
+	for _, c := range a.Containers {
+		if c.Name == container {
+			return c.Cards
+		}
+	}
+	return nil
+}
+
+// Booked returns what the pod holds of each card, by UUID. As with CPU, init
+// containers count by their peak, each beside the native sidecars that start
+// before it, and native sidecars count beside the app containers.
+func (a Allocation) Booked(spec *corev1.PodSpec) map[string]Use {
+	lasting, peak := map[string]Use{}, map[string]Use{}
+	for i := range spec.InitContainers {
+		c := &spec.InitContainers[i]
+		sidecar := c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
+		for _, g := range a.Grants(c.Name) {
+			running := lasting[g.UUID].Plus(g.Use)
+			peak[g.UUID] = peak[g.UUID].Max(running)
+			if sidecar {
+				lasting[g.UUID] = running
+			}
+		}
+	}
+	for i := range spec.Containers {
+		for _, g := range a.Grants(spec.Containers[i].Name) {
+			lasting[g.UUID] = lasting[g.UUID].Plus(g.Use)
+			peak[g.UUID] = peak[g.UUID].Max(lasting[g.UUID])
+		}
+	}
+	return peak
+}
+
+func (a Allocation) validate() error {
+	return validateContainers(a.Containers, func(c ContainerAllocation) string { return c.Name })
+}
+
+func (c ContainerAllocation) validate() error {
+	if len(c.Cards) < 1 || len(c.Cards) > MaxCards {
+		return fmt.Errorf("has %d cards, want 1 to %d", len(c.Cards), MaxCards)
+	}
+	for i, g := range c.Cards {
+		switch {
+		case g.UUID == "" || slices.ContainsFunc(c.Cards[:i], func(h Grant) bool { return h.UUID == g.UUID }):
+			return fmt.Errorf("cards[%d]: uuid %q is empty or repeated", i, g.UUID)
+		case g.MemoryMiB < 0 || g.MemoryMiB > maxMemoryMiB:
+			return fmt.Errorf("cards[%d]: memoryMiB is %d, want 0 to %d", i, g.MemoryMiB, maxMemoryMiB)
+		case g.ComputeMilli < 0 || g.ComputeMilli > WholeCompute:
+			return fmt.Errorf("cards[%d]: computeMilli is %d, want 0 to %d", i, g.ComputeMilli, WholeCompute)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,61 @@
+package share
+
+import corev1 "k8s.io/api/core/v1"
+
+// Resources by which a container asks for a share. The first three also work
+// as pod annotations.
+const (
+	ResourceMemory  corev1.ResourceName = "gpuslice.dev/memory"
+	ResourceCompute corev1.ResourceName = "gpuslice.dev/compute"
+	ResourceCards   corev1.ResourceName = "gpuslice.dev/cards"
+	ResourceNVIDIA  corev1.ResourceName = "nvidia.com/gpu"
+)
+
+// Pod annotations that users write.
+const (
+	// GPUAnnotation asks for a part of a card, or for a number of whole cards.
+	GPUAnnotation = "gpuslice.dev/gpu"
+	// ContainerAnnotation names the container to which the annotations apply.
+	ContainerAnnotation = "gpuslice.dev/container"
+	// ModelsAnnotation lists the card models that the pod accepts.
+	ModelsAnnotation = "gpuslice.dev/models"
+)
+
+// Pod annotations that gpuslice writes.
+const (
+	// LimitsAnnotation holds the Limits record, which the webhook writes.
+	LimitsAnnotation = "gpuslice.dev/limits"
+	// ChangesAnnotation lists what admission changed, and why.
+	ChangesAnnotation = "gpuslice.dev/changes"
+	// AllocationAnnotation holds the Allocation record, which the extender writes.
+	AllocationAnnotation = "gpuslice.dev/allocation"
+)
+
+// Prefixes of the plain annotations that the extender writes beside the
+// Allocation, for the downward API. A container's name completes each.
+const (
+	// DevicesPrefix starts the key of a container's card UUIDs, split by commas.
+	DevicesPrefix = "devices.gpuslice.dev/"
+	// MemoryMiBPrefix starts the key of a container's memory limit on each card.
+	MemoryMiBPrefix = "memory-mib.gpuslice.dev/"
+	// MemoryFractionPrefix starts the key of that limit as a part of the
+	// memory that the container sees on the card.
+	MemoryFractionPrefix = "memory-fraction.gpuslice.dev/"
+)
+
+// EnabledLabel opts a node in when its value is "true".
+const EnabledLabel = "gpuslice.dev/enabled"
+
+// The scheduler profiles that place shares.
+const (
+	ProfilePack   = "gpuslice"
+	ProfileSpread = "gpuslice-spread"
+)
+
+// Pod conditions that the node agent sets. Each is a warning while it is true.
+const (
+	// ConditionMemoryExceeded records the last process that passed the memory limit.
+	ConditionMemoryExceeded corev1.PodConditionType = "gpuslice.dev/MemoryExceeded"
+	// ConditionWeakEnforcement says that a card holds less than the pod asked for.
+	ConditionWeakEnforcement corev1.PodConditionType = "gpuslice.dev/WeakEnforcement"
+)

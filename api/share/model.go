@@ -1,0 +1,29 @@
+package share
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// MatchesModel reports whether a card's product name is one of the models. An
+// empty list matches every card. A model matches when all of its words are
+// among the product's, in any case: "A100 80GB" matches "NVIDIA A100-SXM4-80GB",
+// and "A10" does not.
+func MatchesModel(models []string, product string) bool {
+	if len(models) == 0 {
+		return true
+	}
+	have := words(product)
+	lacking := func(word string) bool { return !slices.Contains(have, word) }
+	return slices.ContainsFunc(models, func(model string) bool {
+		want := words(model)
+		return len(want) > 0 && !slices.ContainsFunc(want, lacking)
+	})
+}
+
+func words(name string) []string {
+	return strings.FieldsFunc(strings.ToLower(name), func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r)
+	})
+}
