@@ -1,0 +1,123 @@
+package pack
+
+import (
+	"cmp"
+	"hash/maphash"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+// Demand is what one pod asks of a node.
+type Demand struct {
+	limits share.Limits
+	host   Host
+	// claims holds the containers with a share, the last to start first. In
+	// that order one running total gives the pod's peak: see claim.stack.
+	claims []claim
+	// shape is equal for demands that differ only in their containers' names.
+	shape uint64
+	// models is equal for demands that accept the same models, and zero for those that accept all.
+	models uint64
+}
+
+// claim is one container's share.
+type claim struct {
+	share.Share
+	// container is the index in limits.Containers.
+	container int
+	// transient marks an init container that ends before the next one starts.
+	transient bool
+}
+
+// stack returns the peak on a card of this container and of those that start
+// after it, given the peak of the latter.
+func (c *claim) stack(later, use share.Use) share.Use {
+	if c.transient {
+		return later.Max(use)
+	}
+	return later.Plus(use)
+}
+
+// NewDemand returns the demand of a pod with these limits that asks for this
+// much CPU and memory. limits is nil for a pod with no share. spec tells which
+// containers are init containers; with a nil spec none is.
+func NewDemand(limits *share.Limits, spec *corev1.PodSpec, host Host) *Demand {
+	d := &Demand{host: host.Minus(Host{})}
+	if limits != nil {
+		d.limits = *limits
+	}
+	var inits []corev1.Container
+	if spec != nil {
+		inits = spec.InitContainers
+	}
+	d.claims = orderClaims(d.limits.Containers, inits)
+
+	h := newHash()
+	if len(d.limits.Models)+len(d.limits.Ceiling.Models) > 0 {
+		writeStrings(&h, d.limits.Models...)
+		writeStrings(&h, d.limits.Ceiling.Models...)
+		d.models = h.Sum64()
+	}
+	maphash.WriteComparable(&h, d.host)
+	maphash.WriteComparable(&h, d.limits.Ceiling.MemoryMiB)
+	maphash.WriteComparable(&h, d.limits.Ceiling.MemoryFraction)
+	for _, c := range d.claims {
+		maphash.WriteComparable(&h, c.Share)
+		maphash.WriteComparable(&h, c.transient)
+	}
+	d.shape = h.Sum64()
+	return d
+}
+
+// orderClaims puts the app containers first and the init containers after
+// them, in reverse. App containers run together, so they can go in the order
+// that finds a fit soonest: the largest first.
+func orderClaims(containers []share.ContainerLimits, inits []corev1.Container) []claim {
+	claims := make([]claim, len(containers))
+	starts := make([]int, len(containers))
+	for i, c := range containers {
+		claims[i] = claim{Share: c.Share, container: i}
+		starts[i] = len(inits)
+		if at := slices.IndexFunc(inits, func(init corev1.Container) bool { return init.Name == c.Name }); at >= 0 {
+			restart := inits[at].RestartPolicy
+			claims[i].transient = restart == nil || *restart != corev1.ContainerRestartPolicyAlways
+			starts[i] = at
+		}
+	}
+	// Bytes and fractions compare only on a card. Any size will do, as the order decides no fit.
+	const someCardMiB = 1 << 15
+	slices.SortStableFunc(claims, func(a, b claim) int {
+		useA, useB := a.On(someCardMiB), b.On(someCardMiB)
+		return cmp.Or(
+			cmp.Compare(starts[b.container], starts[a.container]),
+			cmp.Compare(useB.MemoryMiB, useA.MemoryMiB),
+			cmp.Compare(useB.ComputeMilli, useA.ComputeMilli),
+			cmp.Compare(b.Cards, a.Cards),
+		)
+	})
+	return claims
+}
+
+// modelFilter remembers which models one demand accepts, since matching a name allocates.
+type modelFilter struct {
+	models   uint64
+	accepted map[string]bool
+}
+
+func (f *modelFilter) accepts(d *Demand, model string) bool {
+	if d.models == 0 {
+		return true
+	}
+	if f.models != d.models {
+		*f = modelFilter{models: d.models, accepted: map[string]bool{}}
+	}
+	accepted, known := f.accepted[model]
+	if !known {
+		accepted = d.limits.AcceptsModel(model)
+		f.accepted[model] = accepted
+	}
+	return accepted
+}

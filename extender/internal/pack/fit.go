@@ -1,0 +1,156 @@
+package pack
+
+import (
+	"slices"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+// obstacle returns what keeps a share off a card for as long as the card stays
+// as it is, whoever else leaves it, with the amounts needed and available.
+func (s *search) obstacle(card *Card, use share.Use) (cause Cause, need, have int64) {
+	ceiling := &s.demand.limits.Ceiling
+	switch {
+	case !s.models.accepts(s.demand, card.Model):
+		return WrongModel, 0, 0
+	case card.Withheld != "":
+		return Withheld, 0, 0
+	case ceiling.MemoryMiB > 0 && use.MemoryMiB > ceiling.MemoryMiB:
+		return OverCeiling, use.MemoryMiB, ceiling.MemoryMiB
+	case use.MemoryMiB > card.UsableMiB || use.MemoryMiB == 0:
+		return CardTooSmall, max(use.MemoryMiB, card.UsableMiB+1), card.UsableMiB
+	case !ceiling.MemoryFraction.IsZero() && use.MemoryMiB > ceiling.MemoryFraction.Of(card.UsableMiB):
+		return OverCeiling, use.MemoryMiB, ceiling.MemoryFraction.Of(card.UsableMiB)
+	case card.WholeOnly && use.MemoryMiB < card.UsableMiB:
+		return WholeOnly, 0, 0
+	case use.MemoryMiB > card.UsableMiB-card.ForeignMiB:
+		return ForeignMemory, use.MemoryMiB, max(card.UsableMiB-card.ForeignMiB, 0)
+	}
+	return Fits, 0, 0
+}
+
+func within(use, free share.Use) bool {
+	return use.MemoryMiB <= free.MemoryMiB && use.ComputeMilli <= free.ComputeMilli
+}
+
+// refuseAlone says why one container would not fit even if it were the pod's only one.
+func (s *search) refuseAlone(c *claim) Refusal {
+	cards := s.node.cards
+	if len(cards) < c.Cards {
+		return Refusal{Cause: TooFewCards, cards: int32(c.Cards), need: int64(c.Cards), have: int64(len(cards))}
+	}
+	var stopped [causes]int
+	s.misses, s.sizes = s.misses[:0], s.sizes[:0]
+	for i := range cards {
+		use, free := c.On(cards[i].UsableMiB), s.free[i]
+		cause, need, have := s.obstacle(&cards[i], use)
+		if cause == Fits {
+			s.sizes = append(s.sizes, use.MemoryMiB)
+			switch {
+			case use.MemoryMiB > free.MemoryMiB:
+				cause, need, have = NoMemory, use.MemoryMiB, free.MemoryMiB
+			case use.ComputeMilli > free.ComputeMilli:
+				cause, need, have = NoCompute, use.ComputeMilli, free.ComputeMilli
+			}
+		}
+		stopped[cause]++
+		s.misses = append(s.misses, miss{cause: cause, need: need, have: have})
+	}
+	if r := s.refuseTotal(c); r.Refused() {
+		return r
+	}
+	// The cause is the check after which too few cards are left.
+	left := len(cards)
+	for cause := WrongModel; cause <= NoCompute; cause++ {
+		if left -= stopped[cause]; left < c.Cards {
+			return s.nearestMiss(c, cause)
+		}
+	}
+	return Refusal{}
+}
+
+// miss is the check at which one card failed.
+type miss struct {
+	cause      Cause
+	need, have int64
+}
+
+func (s *search) nearestMiss(c *claim, cause Cause) Refusal {
+	var nearest Refusal
+	var excess int64
+	for i, m := range s.misses {
+		if m.cause != cause {
+			continue
+		}
+		card := &s.node.cards[i]
+		excess = max(excess, card.excessMiB())
+		r := Refusal{Cause: cause, cards: int32(c.Cards), need: m.need, have: m.have, withheld: card.Withheld}
+		if !nearest.Refused() || r.nearerThan(nearest) {
+			nearest = r
+		}
+	}
+	nearest.excessMiB = excess
+	nearest.Resolvable = cause >= NoMemory
+	return nearest
+}
+
+// refuseTotal refuses a container that passes the ceiling even on the smallest cards that could take it.
+func (s *search) refuseTotal(c *claim) Refusal {
+	ceiling := s.demand.limits.Ceiling.MemoryMiB
+	if ceiling == 0 || len(s.sizes) < c.Cards {
+		return Refusal{}
+	}
+	slices.Sort(s.sizes)
+	var total int64
+	for _, size := range s.sizes[:c.Cards] {
+		total += size
+	}
+	if total <= ceiling {
+		return Refusal{}
+	}
+	return Refusal{Cause: OverCeiling, cards: int32(c.Cards), need: total, have: ceiling}
+}
+
+// fit chooses cards for the demand on the node, or says why there are none.
+// After a fit, s.peak and s.chosen describe it until the next call.
+func (s *search) fit(d *Demand, n *Node) Refusal {
+	s.demand, s.node, s.free = d, n, n.free
+	var refusal Refusal
+	if len(d.claims) == 1 && s.run() {
+		return refusal
+	}
+	for i := range d.claims {
+		r := s.refuseAlone(&d.claims[i])
+		if r.Refused() && !r.Resolvable {
+			return r
+		}
+		if !refusal.Refused() {
+			refusal = r
+		}
+	}
+	if len(d.claims) == 1 && refusal.Refused() {
+		return refusal
+	}
+	if !refusal.Refused() {
+		if s.run() {
+			return refusal
+		}
+		refusal.Cause = NoArrangement
+		if s.steps > searchSteps {
+			refusal.Cause = SearchLimit
+		}
+	}
+	refusal.Resolvable = s.fitsOnceEmpty()
+	return refusal
+}
+
+// fitsOnceEmpty reports whether the demand would fit if every share left the node.
+func (s *search) fitsOnceEmpty() bool {
+	s.emptied = s.emptied[:0]
+	for _, card := range s.node.cards {
+		card.Booked = share.Use{}
+		s.emptied = append(s.emptied, card.Free())
+	}
+	s.free = s.emptied
+	return s.run()
+}

@@ -1,0 +1,145 @@
+// Package pack decides where a pod's shares go: whether they fit on a node, on
+// which of its cards, and how good that node is beside the others. It takes
+// plain state and returns values, so the extender and the simulator run the
+// same code.
+//
+// A [Node] and a [Demand] are immutable. A [Placer] holds a strategy, what it
+// has learnt of the workload, and the scratch space that keeps a decision free
+// of allocation.
+package pack
+
+import (
+	"hash/maphash"
+	"slices"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+// Host is an amount of a node's own CPU and memory.
+type Host struct {
+	CPUMilli  int64
+	MemoryMiB int64
+}
+
+// Plus returns the sum of two amounts.
+func (h Host) Plus(g Host) Host {
+	return Host{CPUMilli: h.CPUMilli + g.CPUMilli, MemoryMiB: h.MemoryMiB + g.MemoryMiB}
+}
+
+// Minus returns what is left of h after g, and never less than zero.
+func (h Host) Minus(g Host) Host {
+	return Host{CPUMilli: max(h.CPUMilli-g.CPUMilli, 0), MemoryMiB: max(h.MemoryMiB-g.MemoryMiB, 0)}
+}
+
+// Card is one GPU and what is held of it.
+type Card struct {
+	UUID  string
+	Model string
+	// UsableMiB is the memory of which fractions are taken.
+	UsableMiB int64
+	// ForeignMiB is held by processes that belong to no share.
+	ForeignMiB int64
+	// Booked is the sum of the shares on the card.
+	Booked share.Use
+	// Withheld says why the card takes no new share, in a word or two that can
+	// follow "cards are", such as "cordoned". It is empty for a card on offer.
+	Withheld string
+	// WholeOnly marks a card that cannot hold a share to its memory, and so
+	// takes only a share of all of it.
+	WholeOnly bool
+	// Distances holds the distance to each card of the node, if it is known.
+	Distances []int32
+}
+
+// excessMiB returns the memory by which the card's bookings pass its size.
+func (c *Card) excessMiB() int64 { return max(c.Booked.MemoryMiB-c.UsableMiB, 0) }
+
+// Free returns what a new share can have of the card. A card that is withheld
+// or overbooked has nothing free.
+func (c *Card) Free() share.Use {
+	memory := c.UsableMiB - c.ForeignMiB - c.Booked.MemoryMiB
+	compute := share.WholeCompute - c.Booked.ComputeMilli
+	if c.Withheld != "" || memory < 0 || compute < 0 {
+		return share.Use{}
+	}
+	return share.Use{MemoryMiB: memory, ComputeMilli: compute}
+}
+
+// Node is the state of one node at one moment. A change makes a new Node.
+type Node struct {
+	cards []Card
+	// free holds Free of each card.
+	free []share.Use
+	host Host
+	// measured is true if every card knows its distance to every other.
+	measured bool
+	// state is equal for nodes that differ only in the names of their cards.
+	state uint64
+}
+
+// NewNode returns a node with these cards and this much free CPU and memory.
+// It keeps cards, which the caller must not change afterwards.
+func NewNode(cards []Card, free Host) *Node {
+	n := &Node{
+		cards:    cards,
+		free:     make([]share.Use, len(cards)),
+		host:     free.Minus(Host{}),
+		measured: true,
+	}
+	h := newHash()
+	maphash.WriteComparable(&h, n.host)
+	for i := range cards {
+		c := &cards[i]
+		n.free[i] = c.Free()
+		n.measured = n.measured && len(c.Distances) == len(cards)
+		writeStrings(&h, c.Model, c.Withheld)
+		maphash.WriteComparable(&h, [...]int64{c.UsableMiB, c.ForeignMiB, c.Booked.MemoryMiB, c.Booked.ComputeMilli})
+		maphash.WriteComparable(&h, c.WholeOnly)
+		for _, distance := range c.Distances {
+			maphash.WriteComparable(&h, distance)
+		}
+	}
+	n.state = h.Sum64()
+	return n
+}
+
+// Cards returns the node's cards, which the caller must not change.
+func (n *Node) Cards() []Card { return n.cards }
+
+// Hosts reports whether the node has the CPU and memory that the demand asks
+// for. A Placer weighs both but refuses for neither: in a cluster that is the
+// scheduler's decision, and its view is the fresher one.
+func (n *Node) Hosts(d *Demand) bool {
+	return d.host.CPUMilli <= n.host.CPUMilli && d.host.MemoryMiB <= n.host.MemoryMiB
+}
+
+// With returns the node as it is once a placement on it is booked.
+func (n *Node) With(p Placement) *Node { return n.shifted(p, 1) }
+
+// Without returns the node as it is once a booked placement has left.
+func (n *Node) Without(p Placement) *Node { return n.shifted(p, -1) }
+
+func (n *Node) shifted(p Placement, sign int64) *Node {
+	cards := slices.Clone(n.cards)
+	for i, use := range p.Booked {
+		cards[i].Booked.MemoryMiB += sign * use.MemoryMiB
+		cards[i].Booked.ComputeMilli += sign * use.ComputeMilli
+	}
+	return NewNode(cards, n.host.Minus(Host{CPUMilli: sign * p.host.CPUMilli, MemoryMiB: sign * p.host.MemoryMiB}))
+}
+
+// hashSeed keys the digests by which verdicts are cached. No decision depends on its value.
+var hashSeed = maphash.MakeSeed()
+
+func newHash() maphash.Hash {
+	var h maphash.Hash
+	h.SetSeed(hashSeed)
+	return h
+}
+
+func writeStrings(h *maphash.Hash, list ...string) {
+	maphash.WriteComparable(h, len(list))
+	for _, s := range list {
+		maphash.WriteComparable(h, s)
+	}
+}

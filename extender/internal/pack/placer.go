@@ -1,0 +1,105 @@
+package pack
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+// Placer places demands by one strategy. It is not safe for concurrent use.
+type Placer struct {
+	search search
+	// epoch counts the times that the strategy has changed its mind.
+	epoch uint64
+	memo  []memoEntry
+}
+
+// Verdict is a node's answer to a demand: a refusal, or else a score.
+type Verdict struct {
+	Refusal
+	// Score is higher for a better node. Scores compare only between the
+	// verdicts on one demand. Break ties in a fixed order, such as by node
+	// name: random ties scatter pods over equal nodes.
+	Score float64
+}
+
+// Placement is the cards that a pod gets on one node.
+type Placement struct {
+	// Allocation holds each container's cards, in the order of the pod's
+	// limits. It is empty for a pod with no share.
+	Allocation share.Allocation
+	// Booked holds what the pod takes of each card, in the order of Node.Cards.
+	Booked []share.Use
+	host   Host
+}
+
+// memoSize is the number of verdicts that are kept. It holds a few shapes of
+// pod on the largest cluster, in about 4 MiB.
+const memoSize = 1 << 16
+
+type memoEntry struct {
+	key     uint64
+	verdict Verdict
+}
+
+// Observe tells the strategy of one pod: call it once for each that arrives,
+// and after a restart for each that runs.
+func (p *Placer) Observe(d *Demand) { p.search.strategy.observe(d) }
+
+// Survey lets the strategy look at the whole cluster. Call it before each
+// decision: it walks nodes only once enough pods have been observed since the
+// last walk, and otherwise returns at once.
+func (p *Placer) Survey(nodes iter.Seq[*Node]) {
+	if p.search.strategy.survey(nodes) {
+		p.epoch++
+	}
+}
+
+// Judge says whether the demand fits on the node's cards, and how well. It does
+// not allocate, and remembers its answer for nodes in the same state.
+func (p *Placer) Judge(d *Demand, n *Node) Verdict {
+	if p.memo == nil {
+		p.memo = make([]memoEntry, memoSize)
+	}
+	// The digests are uniform, so any mix that keeps them apart makes a key.
+	const oddMixer = 0x9e3779b97f4a7c15
+	key := n.state ^ (d.shape+p.epoch)*oddMixer
+	entry := &p.memo[key%memoSize]
+	if entry.key != key {
+		*entry = memoEntry{key: key, verdict: Verdict{Refusal: p.search.fit(d, n)}}
+		if !entry.verdict.Refused() {
+			entry.verdict.Score = p.search.strategy.nodeMerit(n, d, p.search.peak)
+		}
+	}
+	return entry.verdict
+}
+
+// Check says why the demand does not fit on the node, if it does not. It suits
+// nodes that exist only in thought, such as one whose victims have left.
+func (p *Placer) Check(d *Demand, n *Node) Refusal { return p.search.fit(d, n) }
+
+// Place chooses the demand's cards on the node. It never relies on a remembered answer.
+func (p *Placer) Place(d *Demand, n *Node) (Placement, Refusal) {
+	if refusal := p.search.fit(d, n); refusal.Refused() {
+		return Placement{}, refusal
+	}
+	placement := Placement{Booked: slices.Clone(p.search.peak), host: d.host}
+	if len(d.claims) == 0 {
+		return placement, Refusal{}
+	}
+	containers := make([]share.ContainerAllocation, len(d.claims))
+	chosen := p.search.chosen
+	for _, c := range d.claims {
+		own := chosen[:c.Cards]
+		chosen = chosen[c.Cards:]
+		slices.SortFunc(own, func(a, b option) int { return a.card - b.card })
+		grants := make([]share.Grant, len(own))
+		for i, o := range own {
+			grants[i] = share.Grant{UUID: n.cards[o.card].UUID, Use: o.use}
+		}
+		containers[c.container] = share.ContainerAllocation{Name: d.limits.Containers[c.container].Name, Cards: grants}
+	}
+	placement.Allocation.Containers = containers
+	return placement, Refusal{}
+}

@@ -1,0 +1,184 @@
+package pack
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+// searchSteps bounds the cards that are tried for one pod on one node. Fitting
+// several containers is bin packing, so some bound is needed. This one covers
+// every arrangement of four one-card containers on eight unlike cards, and far
+// more where cards are alike.
+const searchSteps = 5000
+
+// search finds cards for each container of a pod, depth first. It tries the
+// cards in the strategy's order, so the first fit is the greedy one, and it
+// backtracks only if a later container is left without room. Its slices are
+// reused from call to call.
+type search struct {
+	strategy strategy
+	models   modelFilter
+
+	demand *Demand
+	node   *Node
+	free   []share.Use
+	steps  int
+
+	// peak holds what the containers placed so far take of each card.
+	peak []share.Use
+	// chosen holds their cards, in the order of demand.claims.
+	chosen []option
+	// options is a stack of the cards open to each container under way.
+	options []option
+
+	misses  []miss
+	sizes   []int64
+	emptied []share.Use
+	nearby  []option
+}
+
+// option is a card on which one container fits.
+type option struct {
+	card int
+	use  share.Use
+	// before and after are the pod's peak on the card without and with the container.
+	before, after share.Use
+	// growth orders the cards of an init container, which is best put where
+	// the pod holds room anyway. It is zero for other containers.
+	growth int64
+	merit  float64
+}
+
+func (s *search) run() bool {
+	s.peak = slices.Grow(s.peak[:0], len(s.free))[:len(s.free)]
+	clear(s.peak)
+	s.chosen, s.options, s.steps = s.chosen[:0], s.options[:0], 0
+	return s.place(0)
+}
+
+// place finds cards for the claims from index at onwards.
+func (s *search) place(at int) bool {
+	if at == len(s.demand.claims) {
+		return true
+	}
+	c := &s.demand.claims[at]
+	start := len(s.options)
+	s.pushOptions(c)
+	options := s.options[start:]
+	if len(options) >= c.Cards {
+		slices.SortStableFunc(options, func(a, b option) int {
+			return cmp.Or(cmp.Compare(a.growth, b.growth), cmp.Compare(b.merit, a.merit))
+		})
+		if s.node.measured && c.Cards > 1 && len(options) > c.Cards && !c.transient {
+			s.closestFirst(options, c.Cards)
+		}
+		if s.choose(at, options, c.Cards, 0) {
+			return true
+		}
+	}
+	s.options = s.options[:start]
+	return false
+}
+
+func (s *search) pushOptions(c *claim) {
+	var use share.Use
+	usable := int64(-1)
+	for i, free := range s.free {
+		card := &s.node.cards[i]
+		if card.UsableMiB != usable {
+			usable, use = card.UsableMiB, c.On(card.UsableMiB)
+		}
+		o := option{card: i, use: use, before: s.peak[i], after: c.stack(s.peak[i], use)}
+		if !within(o.after, free) {
+			continue
+		}
+		if cause, _, _ := s.obstacle(card, use); cause != Fits {
+			continue
+		}
+		if c.transient {
+			o.growth = o.after.MemoryMiB - o.before.MemoryMiB
+		}
+		o.merit = s.strategy.cardMerit(card, minus(free, o.before), minus(free, o.after))
+		s.options = append(s.options, o)
+	}
+}
+
+// choose takes count more of the options for claim at, which has takenMiB so
+// far, and then places the claims after it.
+func (s *search) choose(at int, options []option, count int, takenMiB int64) bool {
+	if ceiling := s.demand.limits.Ceiling.MemoryMiB; ceiling > 0 && takenMiB > ceiling {
+		return false
+	}
+	if count == 0 {
+		return s.place(at + 1)
+	}
+	for i, o := range options[:len(options)-count+1] {
+		// If a card led nowhere, so does one just like it.
+		if slices.ContainsFunc(options[:i], func(failed option) bool { return s.alike(failed, o) }) {
+			continue
+		}
+		if s.steps++; s.steps > searchSteps {
+			return false
+		}
+		s.peak[o.card], s.chosen = o.after, append(s.chosen, o)
+		if s.choose(at, options[i+1:], count-1, takenMiB+o.use.MemoryMiB) {
+			return true
+		}
+		s.peak[o.card], s.chosen = o.before, s.chosen[:len(s.chosen)-1]
+	}
+	return false
+}
+
+// alike reports whether two options can be swapped without changing what fits.
+func (s *search) alike(a, b option) bool {
+	cardA, cardB := &s.node.cards[a.card], &s.node.cards[b.card]
+	return a.before == b.before && s.free[a.card] == s.free[b.card] &&
+		cardA.UsableMiB == cardB.UsableMiB && cardA.WholeOnly == cardB.WholeOnly
+}
+
+// closestFirst moves the count options that are closest together to the front.
+// It grows a group from each option in turn, always by the card nearest to the
+// group. Among equally close groups, the strategy's order decides.
+func (s *search) closestFirst(options []option, count int) {
+	bestSeed, least := 0, int64(0)
+	for seed := range options {
+		s.nearby = append(s.nearby[:0], options...)
+		if span := s.gather(s.nearby, seed, count); seed == 0 || span < least {
+			bestSeed, least = seed, span
+		}
+	}
+	s.gather(options, bestSeed, count)
+}
+
+// gather moves a group grown from options[seed] to the front, and returns the
+// sum of the distances within it.
+func (s *search) gather(options []option, seed, count int) (span int64) {
+	moveToFront(options, seed)
+	for size := 1; size < count; size++ {
+		nearest, least := 0, int64(0)
+		for i, o := range options[size:] {
+			var distance int64
+			for _, member := range options[:size] {
+				distance += int64(s.node.cards[member.card].Distances[o.card])
+			}
+			if i == 0 || distance < least {
+				nearest, least = i, distance
+			}
+		}
+		moveToFront(options[size:], nearest)
+		span += least
+	}
+	return span
+}
+
+func moveToFront(options []option, i int) {
+	moved := options[i]
+	copy(options[1:i+1], options[:i])
+	options[0] = moved
+}
+
+func minus(u, v share.Use) share.Use {
+	return share.Use{MemoryMiB: u.MemoryMiB - v.MemoryMiB, ComputeMilli: u.ComputeMilli - v.ComputeMilli}
+}
