@@ -1,0 +1,149 @@
+package simulate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+// The columns of the two files, as in Alibaba's cluster-trace-gpu-v2023. The last is our own.
+const (
+	columnNodeName   = "sn"
+	columnNodeCards  = "gpu"
+	columnModel      = "model"
+	columnPodName    = "name"
+	columnPodCards   = "num_gpu"
+	columnGPUMilli   = "gpu_milli"
+	columnModels     = "gpu_spec"
+	columnCPU        = "cpu_milli"
+	columnMemory     = "memory_mib"
+	columnCardMemory = "gpu_memory_mib"
+)
+
+// maxAmount is far above any node's millicores or MiB, and keeps their sums inside an int64.
+const maxAmount = 1 << 30
+
+// Node is one node of a simulated cluster.
+type Node struct {
+	Name      string
+	CPUMilli  int64
+	MemoryMiB int64
+	Cards     int
+	Model     string
+	// CardMemoryMiB is the usable memory of each card. It may be zero if no pod asks for bytes.
+	CardMemoryMiB int64
+}
+
+// Pod is one pod of a trace.
+type Pod struct {
+	Name      string
+	CPUMilli  int64
+	MemoryMiB int64
+	// Cards is the number of distinct cards, and zero for a pod with no GPU.
+	Cards int
+	// GPUMilli is the part of each card, in thousandths: of its compute and,
+	// unless CardMemoryMiB is set, of its memory.
+	GPUMilli int64
+	// CardMemoryMiB is the memory on each card, if it is asked for in bytes.
+	CardMemoryMiB int64
+	// Models lists the card models that the pod accepts. Empty accepts all.
+	Models []string
+}
+
+// ReadNodes reads a CSV file with the columns sn, cpu_milli, memory_mib, gpu
+// and, if wanted, model and gpu_memory_mib. The error names each bad row by its line.
+func ReadNodes(file io.Reader) ([]Node, error) {
+	var nodes []Node
+	lines := map[string]int{}
+	required := []string{columnNodeName, columnCPU, columnMemory, columnNodeCards}
+	err := readTable(file, required, []string{columnModel, columnCardMemory}, func(r *row) error {
+		n := Node{
+			Name:          r.text(columnNodeName),
+			CPUMilli:      r.number(columnCPU),
+			MemoryMiB:     r.number(columnMemory),
+			Cards:         int(r.number(columnNodeCards)),
+			Model:         r.text(columnModel),
+			CardMemoryMiB: r.optionalNumber(columnCardMemory),
+		}
+		if first, seen := lines[n.Name]; seen && n.Name != "" {
+			return fmt.Errorf("%s %q is also on line %d: give each node its own name", columnNodeName, n.Name, first)
+		}
+		lines[n.Name], nodes = r.line, append(nodes, n)
+		return n.validate()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return nodes, nil
+}
+
+// ReadPods reads a CSV file with the columns name, cpu_milli, memory_mib,
+// num_gpu, gpu_milli and, if wanted, gpu_spec (models, split by "|") and
+// gpu_memory_mib. The error names each bad row by its line.
+func ReadPods(file io.Reader) ([]Pod, error) {
+	var pods []Pod
+	required := []string{columnPodName, columnCPU, columnMemory, columnPodCards, columnGPUMilli}
+	err := readTable(file, required, []string{columnModels, columnCardMemory}, func(r *row) error {
+		p := Pod{
+			Name:          r.text(columnPodName),
+			CPUMilli:      r.number(columnCPU),
+			MemoryMiB:     r.number(columnMemory),
+			Cards:         int(r.number(columnPodCards)),
+			GPUMilli:      r.optionalNumber(columnGPUMilli),
+			CardMemoryMiB: r.optionalNumber(columnCardMemory),
+		}
+		for model := range strings.SplitSeq(r.text(columnModels), "|") {
+			if model = strings.TrimSpace(model); model != "" {
+				p.Models = append(p.Models, model)
+			}
+		}
+		pods = append(pods, p)
+		return p.validate()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return pods, nil
+}
+
+func (n Node) validate() error {
+	if n.Name == "" {
+		return errors.New(columnNodeName + " is empty: want the node's name")
+	}
+	return cmp.Or(
+		inRange(columnCPU, n.CPUMilli, maxAmount),
+		inRange(columnMemory, n.MemoryMiB, maxAmount),
+		inRange(columnNodeCards, int64(n.Cards), share.MaxCards),
+		inRange(columnCardMemory, n.CardMemoryMiB, maxAmount),
+	)
+}
+
+func (p Pod) validate() error {
+	asksForShare := p.GPUMilli != 0 || p.CardMemoryMiB != 0
+	switch {
+	case p.Name == "":
+		return errors.New(columnPodName + " is empty: want the pod's name")
+	case p.Cards == 0 && asksForShare:
+		return fmt.Errorf("%s is 0 but the pod asks for a share: set it to the number of cards", columnPodCards)
+	case p.Cards > 0 && !asksForShare:
+		return fmt.Errorf("%s is %d but the pod asks for nothing of them: set %s, to 1000 for whole cards", columnPodCards, p.Cards, columnGPUMilli)
+	}
+	return cmp.Or(
+		inRange(columnCPU, p.CPUMilli, maxAmount),
+		inRange(columnMemory, p.MemoryMiB, maxAmount),
+		inRange(columnPodCards, int64(p.Cards), share.MaxCards),
+		inRange(columnGPUMilli, p.GPUMilli, share.WholeCompute),
+		inRange(columnCardMemory, p.CardMemoryMiB, maxAmount),
+	)
+}
+
+func inRange(column string, value, most int64) error {
+	if value < 0 || value > most {
+		return fmt.Errorf("%s is %d: want 0 to %d", column, value, most)
+	}
+	return nil
+}
