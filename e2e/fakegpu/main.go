@@ -1,0 +1,83 @@
+// Command fakegpu is a simulated NVIDIA driver: a daemon that models cards,
+// their memory and their time slices, and a libnvidia-ml.so.1 that asks it.
+//
+//	fakegpu serve --root DIR --cdi-dir DIR [--config FILE]
+//	fakegpu runtime RUNC-ARGUMENTS
+//
+// Under the name nvidia-container-runtime it acts as "fakegpu runtime".
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/gpuslice/gpuslice/e2e/internal/driver"
+)
+
+func main() {
+	if err := run(os.Args); err != nil {
+		fmt.Fprintln(os.Stderr, "fakegpu:", err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	switch {
+	case filepath.Base(args[0]) == "nvidia-container-runtime":
+		return wrapRunc(args[1:])
+	case len(args) > 1 && args[1] == "runtime":
+		return wrapRunc(args[2:])
+	case len(args) > 1 && args[1] == "serve":
+		return runServe(args[2:])
+	}
+	return errors.New("usage: fakegpu serve --root DIR --cdi-dir DIR [--config FILE], or fakegpu runtime RUNC-ARGUMENTS")
+}
+
+func runServe(args []string) error {
+	flags := flag.NewFlagSet("fakegpu serve", flag.ExitOnError)
+	root := flags.String("root", "", "directory for the library and the sockets")
+	cdiDir := flags.String("cdi-dir", "", "directory for the CDI spec")
+	configFile := flags.String("config", "", "JSON file with the cards (default: two T4s)")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	if *root == "" || *cdiDir == "" {
+		return errors.New("--root and --cdi-dir are required")
+	}
+	config, err := readConfig(*configFile)
+	if err != nil {
+		return err
+	}
+	absoluteRoot, err := filepath.Abs(*root)
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	return serve(ctx, absoluteRoot, *cdiDir, config)
+}
+
+func readConfig(path string) (driver.Config, error) {
+	if path == "" {
+		return driver.Default(), nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return driver.Config{}, err
+	}
+	var config driver.Config
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&config); err != nil {
+		return driver.Config{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return config, nil
+}

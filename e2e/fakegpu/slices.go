@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A card runs one workload at a time, for one slice. Slices are numbered from
+// the Unix epoch, so an idle card needs no bookkeeping.
+const (
+	sliceLength = 10 * time.Millisecond
+	// periodSlices make up one of the driver's sample periods, about 1/6 s.
+	periodSlices = 17
+	// keptSlices is the reach of the driver's ring of 72 sample periods.
+	keptSlices = 72 * periodSlices
+	// maxCredit is the work, in percent of a slice, that a waiting workload may save up.
+	maxCredit = 300
+	// pausedRecheck is how many slices pass before a paused workload is looked up in /proc again.
+	pausedRecheck = 5
+)
+
+func sliceAt(t time.Time) int64 { return t.UnixNano() / int64(sliceLength) }
+
+// timeline is who has had a card lately.
+type timeline struct {
+	// runs are the slices that were used, oldest first.
+	runs []usedSlice
+	busy time.Duration
+	// next is the workload whose turn it is.
+	next int
+}
+
+type usedSlice struct {
+	number int64
+	by     *workload
+}
+
+// turn is a workload's standing with the dealer.
+type turn struct {
+	credit int
+	// checked is the slice in which it was last found to be running or paused.
+	checked int64
+	// told is the slice in which it was last told that it ran.
+	told int64
+}
+
+// dealSlices hands out the cards' time until ctx ends. If the daemon is kept
+// from the CPU it deals the missed slices afterwards, so that utilisation does
+// not depend on the machine's load.
+func (m *machine) dealSlices(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.newWork:
+		}
+		for dealt, wanted := sliceAt(time.Now()), true; wanted && ctx.Err() == nil; {
+			time.Sleep(time.Until(time.Unix(0, (dealt+1)*int64(sliceLength))))
+			dealt, wanted = m.dealAfter(dealt)
+		}
+	}
+}
+
+// dealAfter deals the slices from the one after dealt to the present one.
+func (m *machine) dealAfter(dealt int64) (now int64, wanted bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now = sliceAt(time.Now())
+	for _, c := range m.cards {
+		if !slices.ContainsFunc(c.workloads, func(w *workload) bool { return w.demand.Busy > 0 }) {
+			continue
+		}
+		wanted = true
+		for number := max(dealt, now-keptSlices) + 1; number <= now && !c.Lost; number++ {
+			c.deal(number, now)
+		}
+	}
+	m.dealt = now
+	if !wanted {
+		m.dealt = 0
+	}
+	return now, wanted
+}
+
+// deal gives one slice to the next workload in turn that has work and is not paused.
+func (c *card) deal(number, now int64) {
+	for _, w := range c.workloads {
+		w.credit = min(w.credit+w.demand.Busy, maxCredit)
+	}
+	for range c.workloads {
+		c.next = (c.next + 1) % len(c.workloads)
+		w := c.workloads[c.next]
+		if w.credit < 100 || w.paused(now) {
+			continue
+		}
+		w.credit -= 100
+		w.record.Busy += sliceLength
+		w.tell(now)
+		c.busy += sliceLength
+		c.runs = append(c.runs, usedSlice{number: number, by: w})
+		c.runs = c.runs[max(0, len(c.runs)-keptSlices):]
+		return
+	}
+}
+
+// paused reports whether the process is stopped or frozen: it has not read the
+// news of its last slice, and not for want of a CPU. So, as on a real card,
+// work queued before a pause still runs.
+func (w *workload) paused(now int64) bool {
+	switch {
+	case w.checked == now:
+	case !w.hasUnread():
+		w.checked, w.record.Paused = now, false
+	case !w.record.Paused || now-w.checked >= pausedRecheck:
+		w.checked, w.record.Paused = now, !w.runnable() && w.hasUnread()
+	}
+	return w.record.Paused
+}
+
+func (w *workload) hasUnread() bool {
+	var unread int
+	w.onSocket(func(fd int) { unread, _ = unix.IoctlGetInt(fd, unix.SIOCOUTQ) })
+	return unread > 0
+}
+
+// tell never blocks: a workload whose socket is full has enough to read.
+func (w *workload) tell(now int64) {
+	if w.told != now {
+		w.told = now
+		w.onSocket(func(fd int) { _ = unix.Send(fd, []byte{'\n'}, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
+	}
+}
+
+// onSocket calls use unless the connection has been closed.
+func (w *workload) onSocket(use func(fd int)) {
+	if raw, err := w.conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+	}
+}

@@ -1,0 +1,127 @@
+// Package driver describes the simulated GPU driver that e2e/fakegpu serves,
+// and holds the clients for it: Client for tests, Context for workloads.
+package driver
+
+import (
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"time"
+)
+
+// MiB is the unit in which cards are sized.
+const MiB = 1 << 20
+
+// Config is a machine's driver and cards. The daemon reads it as JSON.
+type Config struct {
+	// Version is the driver's version string. It decides nothing.
+	Version string `json:"version"`
+	Cards   []Card `json:"cards"`
+	// CgroupLimits is how the driver treats per-cgroup memory limits.
+	CgroupLimits CgroupLimits `json:"cgroupLimits,omitempty"`
+	// MissingSymbols are left out of the library, by their exact names, such
+	// as nvmlDeviceGetMemoryInfo_v2. A process sees a change only when it next
+	// loads the library.
+	MissingSymbols []string `json:"missingSymbols,omitempty"`
+	// NoLibrary leaves out the whole library.
+	NoLibrary bool `json:"noLibrary,omitempty"`
+	// NotLoaded makes nvmlInit answer that the kernel module is not loaded.
+	NotLoaded bool `json:"notLoaded,omitempty"`
+	// NoCDI leaves out the CDI spec, as on a node without NVIDIA's toolkit.
+	NoCDI bool `json:"noCDI,omitempty"`
+}
+
+// CgroupLimits is a driver's support for per-cgroup memory limits.
+type CgroupLimits string
+
+const (
+	// LimitsAbsent is a driver before R615: the library lacks both symbols.
+	LimitsAbsent CgroupLimits = ""
+	// LimitsCharged fails allocations past a limit. Memory taken before the
+	// limit was set is never charged.
+	LimitsCharged CgroupLimits = "Charged"
+	// LimitsInert accepts limits and charges nothing to them, as when the
+	// driver's cgroup controller is not enabled down to the container.
+	LimitsInert CgroupLimits = "Inert"
+)
+
+// Card is one GPU. Calls are named as in nvml.h, less any version suffix:
+// nvmlDeviceGetComputeRunningProcesses.
+type Card struct {
+	UUID        string `json:"uuid"`
+	Name        string `json:"name"`
+	MemoryMiB   uint64 `json:"memoryMiB"`
+	ReservedMiB uint64 `json:"reservedMiB"`
+	// Architecture is NVML's number for it: 4 is Pascal, 6 Turing, 9 Hopper.
+	Architecture uint32 `json:"architecture,omitempty"`
+
+	// Lost fails every call about the card, and its workloads get nothing.
+	Lost bool `json:"lost,omitempty"`
+	// MIG reports MIG mode as on, which removes utilisation and limits.
+	MIG bool `json:"mig,omitempty"`
+	// UnifiedMemory makes the card report no memory size.
+	UnifiedMemory bool `json:"unifiedMemory,omitempty"`
+
+	// Unsupported calls answer NOT_SUPPORTED.
+	Unsupported []string `json:"unsupported,omitempty"`
+	// Errors are calls that answer with the given nvmlReturn_t.
+	Errors map[string]int32 `json:"errors,omitempty"`
+	// Slow calls take this long, and hold up no other call.
+	Slow map[string]time.Duration `json:"slow,omitempty"`
+
+	// GarbageSamples mixes zeroed, stale and absurd entries into per-process
+	// utilisation, as real drivers have been seen to.
+	GarbageSamples bool `json:"garbageSamples,omitempty"`
+	// CoarseSamples credits each sample period wholly to one process, so that
+	// per-process figures are right only on average.
+	CoarseSamples bool `json:"coarseSamples,omitempty"`
+
+	// NUMANode is the CPU that the card hangs from.
+	NUMANode uint32 `json:"numaNode,omitempty"`
+	// PCIeSwitch names the switch that the card shares with others, if any.
+	PCIeSwitch string `json:"pcieSwitch,omitempty"`
+	// NVLinks holds, for each link, the index of the card at its other end, or NVSwitch.
+	NVLinks []int `json:"nvLinks,omitempty"`
+}
+
+// NVSwitch is the other end of a link that leads to a switch.
+const NVSwitch = -1
+
+// Default is two T4 cards on a driver without per-cgroup limits.
+func Default() Config {
+	return Config{Version: "580.95.05", Cards: []Card{T4(0), T4(1)}}
+}
+
+// T4 is a Tesla T4 whose UUID depends only on n.
+func T4(n int) Card {
+	return Card{
+		UUID:           fmt.Sprintf("GPU-%08x-7e51-4a74-9c0d-5f3a1b2c4d6e", n),
+		Name:           "Tesla T4",
+		MemoryMiB:      15360,
+		ReservedMiB:    450,
+		Architecture:   6,
+		GarbageSamples: true,
+	}
+}
+
+// LibraryPath is where the daemon serving root puts the NVML library.
+func LibraryPath(root string) string {
+	machine := "x86_64"
+	if runtime.GOARCH == "arm64" {
+		machine = "aarch64"
+	}
+	return filepath.Join(root, "usr/lib", machine+"-linux-gnu", "libnvidia-ml.so.1")
+}
+
+// ReadyPath is the file that exists while the daemon serves root.
+func ReadyPath(root string) string { return filepath.Join(root, "ready") }
+
+// ControlSocket is where the daemon serving root takes Commands.
+func ControlSocket(root string) string { return filepath.Join(root, "control.sock") }
+
+// CardSocket is where workloads reach a card. A container has the cards that
+// it was given under ContainerRoot.
+func CardSocket(root, uuid string) string { return filepath.Join(root, "cards", uuid, "socket") }
+
+// ContainerRoot stands for the daemon's root inside a container.
+const ContainerRoot = "/dev/fakegpu"

@@ -1,0 +1,91 @@
+package driver
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"os"
+)
+
+// Kind says in which of NVML's process lists a workload appears.
+type Kind string
+
+// The kinds of workload. The zero value means Compute.
+const (
+	Compute  Kind = "compute"
+	Graphics Kind = "graphics"
+	// Both is listed as compute and as graphics, each time with all of its memory.
+	Both Kind = "both"
+	MPS  Kind = "mps"
+)
+
+// Demand is all that a workload wants of a card. Each one replaces the last.
+type Demand struct {
+	Bytes uint64 `json:"bytes"`
+	// Busy is the percent of the card's time that it would use if alone.
+	Busy int  `json:"busy"`
+	Kind Kind `json:"kind,omitempty"`
+	// HideMemory makes NVML report its memory as "not available": all ones.
+	HideMemory bool   `json:"hideMemory,omitempty"`
+	Host       string `json:"host"`
+}
+
+// Grant answers a Demand, on one line. Between grants the daemon writes an
+// empty line for each time slice, and gives no further slice to a workload
+// that has left one unread.
+type Grant struct {
+	// Error says why the demand was refused; the last one then still stands.
+	Error string `json:"error,omitempty"`
+}
+
+// ErrGone means that the daemon has closed a Context.
+var ErrGone = errors.New("the card is gone")
+
+// Context is the calling process's hold on one card, like a CUDA context.
+type Context struct {
+	conn   *os.File
+	grants chan Grant
+}
+
+// Open attaches the calling process to the card behind socket.
+func Open(socket string) (*Context, error) {
+	conn, err := connect(socket)
+	if err != nil {
+		return nil, err
+	}
+	c := &Context{conn: conn, grants: make(chan Grant, 1)}
+	go c.read()
+	return c, nil
+}
+
+func (c *Context) read() {
+	defer close(c.grants)
+	for lines := bufio.NewScanner(c.conn); lines.Scan(); {
+		if len(lines.Bytes()) == 0 {
+			continue
+		}
+		var grant Grant
+		if err := json.Unmarshal(lines.Bytes(), &grant); err != nil {
+			grant.Error = err.Error()
+		}
+		c.grants <- grant
+	}
+}
+
+// Use asks for demand in place of what the context held. Calls must not overlap.
+func (c *Context) Use(demand Demand) error {
+	if err := json.NewEncoder(c.conn).Encode(demand); err != nil {
+		return errors.Join(ErrGone, err)
+	}
+	grant, ok := <-c.grants
+	switch {
+	case !ok:
+		return ErrGone
+	case grant.Error != "":
+		return errors.New(grant.Error)
+	}
+	return nil
+}
+
+// Close frees all that the context held.
+func (c *Context) Close() error { return c.conn.Close() }
