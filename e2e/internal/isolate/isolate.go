@@ -1,0 +1,103 @@
+// Package isolate keeps a Kubernetes node off the machine that it runs on. The
+// node gets its own cgroups, processes, mounts and network, and the network has
+// no way out. All of it needs root.
+package isolate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWCGROUP
+
+// Run runs cmd as pid 1 of new namespaces, in new cgroups of the given name,
+// until it exits or ctx ends. When Run returns, every process that cmd started
+// is dead and the cgroups are gone.
+func Run(ctx context.Context, name string, cmd *exec.Cmd, started func(pid int) error) error {
+	trees, err := hierarchies()
+	if err != nil {
+		return err
+	}
+	if err = startIn(trees, name, cmd); err == nil {
+		exited := make(chan error, 1)
+		go func() { exited <- cmd.Wait() }()
+		if err = started(cmd.Process.Pid); err == nil {
+			select {
+			case err = <-exited:
+			case <-ctx.Done():
+			}
+		}
+		_ = cmd.Process.Kill() // It may have exited already.
+	}
+	// All at once, since none empties before the freezer's has been thawed.
+	var removals sync.WaitGroup
+	failures := make([]error, len(trees))
+	for i, tree := range trees {
+		removals.Go(func() { failures[i] = remove(tree.child(name)) })
+	}
+	removals.Wait()
+	return errors.Join(err, errors.Join(failures...))
+}
+
+// startIn steps into the new cgroups just for the fork, because a cgroup
+// namespace is rooted wherever its creator stands.
+func startIn(trees []hierarchy, name string, cmd *exec.Cmd) (err error) {
+	defer func() {
+		for _, tree := range trees {
+			err = errors.Join(err, join(tree.own))
+		}
+	}()
+	for _, tree := range trees {
+		if err := tree.create(name); err != nil {
+			return err
+		}
+		if err := join(tree.child(name)); err != nil {
+			return err
+		}
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces}
+	return cmd.Start()
+}
+
+// Start starts cmd in the mount, network and pid namespaces of another process.
+func Start(pid int, cmd *exec.Cmd) error {
+	if cmd.Dir == "" {
+		cmd.Dir, _ = os.Getwd() // Joining a mount namespace resets the working directory.
+	}
+	result := make(chan error)
+	go func() {
+		// The thread is never unlocked, so the runtime discards it afterwards.
+		runtime.LockOSThread()
+		if err := enter(pid); err != nil {
+			result <- fmt.Errorf("entering the sandbox: %w", err)
+			return
+		}
+		result <- cmd.Start()
+	}()
+	return <-result
+}
+
+func enter(pid int) error {
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	// The mount namespace is last, as it changes what /proc shows.
+	for _, kind := range []string{"net", "uts", "pid", "mnt"} {
+		file, err := os.Open(fmt.Sprintf("/proc/%d/ns/%s", pid, kind))
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(unix.Setns(int(file.Fd()), 0), file.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package tools
+
+import (
+	"cmp"
+	"os"
+	"strings"
+)
+
+// releases maps each tested minor version of Kubernetes to its pinned patch.
+var releases = map[string]string{"1.34": "1.34.3", "1.37": "1.37.2"}
+
+// KubernetesVersion is the release that K8S_VERSION selects, as in "1.34.3".
+func KubernetesVersion() string {
+	asked := strings.TrimPrefix(cmp.Or(os.Getenv("K8S_VERSION"), "1.34"), "v")
+	return cmp.Or(releases[asked], asked)
+}
+
+// Kubernetes is the control plane, the kubelet and kubectl.
+func Kubernetes() Tool {
+	version := KubernetesVersion()
+	major, rest, _ := strings.Cut(version, ".")
+	minor, _, _ := strings.Cut(rest, ".")
+	const stamp = "-X k8s.io/component-base/version."
+	tool := Tool{
+		Name: "kubernetes", Version: version, VersionArgs: []string{"--version"},
+		Module: "k8s.io/kubernetes", BuildTime: "20 CPU-minutes", Staging: "v0." + rest,
+		Programs: map[string]string{},
+		// Clients refuse a server whose version they cannot parse.
+		LinkFlags: stamp + "gitVersion=v" + version + " " + stamp + "gitMajor=" + major + " " + stamp + "gitMinor=" + minor,
+	}
+	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"} {
+		tool.Programs[name] = "cmd/" + name
+	}
+	if minor == "34" {
+		tool.Conda = []string{"kubernetes-server", "kubernetes-node", "kubernetes-client"}
+	}
+	return tool
+}
+
+// The other pinned tools.
+var (
+	Etcd = Tool{
+		Name: "etcd", Version: "3.7.4", VersionArgs: []string{"--version"},
+		Module: "go.etcd.io/etcd/server/v3", BuildTime: "2 CPU-minutes",
+		Programs: map[string]string{"etcd": "."},
+	}
+	Helm = Tool{
+		Name: "helm", Version: "4.2.0", VersionArgs: []string{"version"}, Conda: []string{"kubernetes-helm"},
+		Module: "helm.sh/helm/v4", BuildTime: "5 CPU-minutes",
+		Programs:  map[string]string{"helm": "cmd/helm"},
+		LinkFlags: "-X helm.sh/helm/v4/internal/version.version=v4.2.0",
+	}
+	Containerd = Tool{
+		Name: "containerd", Version: "2.3.7", VersionArgs: []string{"--version"},
+		Module: "github.com/containerd/containerd/v2", BuildTime: "4 CPU-minutes", Tags: "no_btrfs,no_devmapper,no_zfs",
+		Programs: map[string]string{
+			"containerd":              "cmd/containerd",
+			"containerd-shim-runc-v2": "cmd/containerd-shim-runc-v2",
+			"ctr":                     "cmd/ctr",
+		},
+	}
+	// Runc has no seccomp support when it is built from its module, which would need libseccomp.
+	Runc = Tool{
+		Name: "runc", Version: "1.4.1", VersionArgs: []string{"--version"}, Conda: []string{"runc"},
+		Module: "github.com/opencontainers/runc", BuildTime: "a CPU-minute",
+		Programs: map[string]string{"runc": "."},
+	}
+	CNI = Tool{
+		Name: "cni-plugins", Version: "1.9.1",
+		Module: "github.com/containernetworking/plugins", BuildTime: "a CPU-minute",
+		Programs: map[string]string{
+			"bridge":     "plugins/main/bridge",
+			"loopback":   "plugins/main/loopback",
+			"host-local": "plugins/ipam/host-local",
+		},
+	}
+	ControllerGen = Tool{
+		Name: "controller-gen", Version: "0.23.0", VersionArgs: []string{"--version"},
+		Module: "sigs.k8s.io/controller-tools", BuildTime: "2 CPU-minutes",
+		Programs: map[string]string{"controller-gen": "cmd/controller-gen"},
+	}
+	GolangciLint = Tool{
+		Name: "golangci-lint", Version: "2.12.2", VersionArgs: []string{"version"}, Conda: []string{"golangci-lint"},
+		Module: "github.com/golangci/golangci-lint/v2", BuildTime: "4 CPU-minutes",
+		Programs: map[string]string{"golangci-lint": "cmd/golangci-lint"},
+	}
+)
