@@ -2,7 +2,9 @@ package harness
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -88,4 +90,34 @@ func Events(ctx context.Context, pod *corev1.Pod) ([]corev1.Event, error) {
 	var events corev1.EventList
 	err := Cluster.Client.List(ctx, &events, client.InNamespace(pod.Namespace), client.MatchingFields{"involvedObject.uid": string(pod.UID)})
 	return events.Items, err
+}
+
+// Grants returns the cards that the extender gave a container.
+func Grants(t testing.TB, pod *corev1.Pod, container string) []share.Grant {
+	t.Helper()
+	allocation, err := share.AllocationOf(pod.Annotations)
+	if allocation == nil || err != nil {
+		t.Fatalf("pod %s has no allocation (%v)", pod.Name, err)
+	}
+	return allocation.Grants(container)
+}
+
+// ExpectCards waits for a gpuload container to say which cards it sees, and
+// checks that against want: UUIDs split by commas, or "none".
+func ExpectCards(t testing.TB, pod *corev1.Pod, container, want string) {
+	t.Helper()
+	var seen string
+	Eventually(t, "pod "+pod.Name+" to list its cards", func(ctx context.Context) error {
+		logs, err := Logs(ctx, pod, container)
+		for line := range strings.Lines(logs) {
+			if cards, found := strings.CutPrefix(line, "cards: "); found {
+				seen = strings.TrimSpace(cards)
+				return nil
+			}
+		}
+		return errors.Join(fmt.Errorf("it wrote %q", logs), err)
+	})
+	if seen != want {
+		t.Errorf("container %s of pod %s sees the cards %s, want %s", container, pod.Name, seen, want)
+	}
 }

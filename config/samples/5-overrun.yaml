@@ -1,0 +1,14 @@
+# A quarter of a T4 is 3727 MiB. This pod grows to 4Gi, and is killed.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: leaky
+  annotations:
+    gpuslice.dev/gpu: "0.25"
+spec:
+  restartPolicy: Never
+  containers:
+  - name: main
+    image: localhost/gpuload
+    imagePullPolicy: IfNotPresent
+    args: [--memory, 1Gi, --grow, 512Mi, --every, 2s, --until, 4Gi]
