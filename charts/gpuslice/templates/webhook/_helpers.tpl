@@ -1,0 +1,61 @@
+{{/* API servers call webhooks in the order of their configurations' names. Coming first lets policy reach an injector through its annotations. */}}
+{{- define "gpuslice.webhook.configurationName" -}}
+00-{{ include "gpuslice.fullname" . }}
+{{- end -}}
+
+{{- define "gpuslice.webhook.excludedNamespaces" -}}
+{{ append .Values.webhook.excludedNamespaces .Release.Namespace | uniq | toJson }}
+{{- end -}}
+
+{{- define "gpuslice.webhook.config" -}}
+apiVersion: gpuslice.dev/v1alpha1
+kind: WebhookConfiguration
+handOver:
+  mode: {{ .Values.handOver.mode | quote }}
+  runtimeClassName: {{ .Values.handOver.runtimeClassName | quote }}
+excludedNamespaces: {{ include "gpuslice.webhook.excludedNamespaces" . }}
+spark:
+  groups: {{ toJson .Values.spark.groups }}
+defaults: {{ toJson .Values.webhook.defaults }}
+{{- end -}}
+
+{{/* What every entry has in common. The webhook writes the caBundle. Takes (list $ PATH). */}}
+{{- define "gpuslice.webhook.entry" -}}
+{{- $root := first . -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+timeoutSeconds: {{ $root.Values.webhook.timeoutSeconds }}
+clientConfig:
+  service:
+    name: {{ include "gpuslice.fullname" $root }}-webhook
+    namespace: {{ $root.Release.Namespace | quote }}
+    port: {{ $root.Values.webhook.port }}
+    path: {{ last . }}
+namespaceSelector:
+  matchExpressions:
+  - key: kubernetes.io/metadata.name
+    operator: NotIn
+    values: {{ include "gpuslice.webhook.excludedNamespaces" $root }}
+{{- end -}}
+
+{{/* The pods that a kubelet creates only mirror what already runs. */}}
+{{- define "gpuslice.webhook.notMirror" -}}
+name: not-a-mirror-pod
+expression: "!('system:nodes' in request.userInfo.?groups.orValue([]))"
+{{- end -}}
+
+{{/* CEL that is true for a pod with a GPU request, in any dialect, or with a key of ours other than the list of changes. */}}
+{{- define "gpuslice.webhook.isGPUPod" -}}
+object.metadata.?annotations.orValue({}).exists(key,
+  key.contains('gpu') && key != 'gpuslice.dev/changes' &&
+  key.matches('^([a-z-]+[.])?gpuslice[.]dev/|^gpu-(fraction|memory)$|^nvidia[.]com/container[.].+[.]gpu-memory[.]')) ||
+[object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list, list.exists(c,
+  [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
+    name.contains('/') &&
+    name.matches('^(gpuslice[.]dev/|nvidia[.]com/(v?gpu|gpumem|gpumem-percentage|gpucores)$|tencent[.]com/vcuda-|aliyun[.]com/gpu-mem$)')))))
+{{- end -}}
+
+{{/* cert-manager's Secret has a name of its own, as a Secret's type cannot change. */}}
+{{- define "gpuslice.webhook.secretName" -}}
+{{ include "gpuslice.fullname" . }}-webhook-{{ ternary "cert-manager" "tls" .Values.webhook.certManager.enabled }}
+{{- end -}}

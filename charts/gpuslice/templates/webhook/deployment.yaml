@@ -1,0 +1,81 @@
+{{- $component := list . "webhook" -}}
+{{- $name := printf "%s-webhook" (include "gpuslice.fullname" .) -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "gpuslice.metadata" $component | nindent 2 }}
+data:
+  config.yaml: |
+    {{- include "gpuslice.webhook.config" . | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "gpuslice.metadata" $component | nindent 2 }}
+spec:
+  replicas: {{ .Values.webhook.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "gpuslice.selector" $component | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "gpuslice.labels" $component | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "gpuslice.webhook.config" . | sha256sum | quote }}
+    spec:
+      {{- include "gpuslice.controlPod" $component | nindent 6 }}
+      containers:
+      - name: webhook
+        {{- include "gpuslice.image" $component | nindent 8 }}
+        args:
+        - --config=/etc/gpuslice/config.yaml
+        - --namespace={{ .Release.Namespace }}
+        - --service={{ $name }}
+        - --secret={{ include "gpuslice.webhook.secretName" $ }}
+        - --webhook-configuration={{ include "gpuslice.webhook.configurationName" . }}
+        - --issue-certificate={{ not .Values.webhook.certManager.enabled }}
+        - --port={{ .Values.webhook.port }}
+        - --metrics-bind-address=:8080
+        - --health-probe-bind-address=:8081
+        - --zap-log-level={{ .Values.logLevel }}
+        {{- range .Values.webhook.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        ports:
+        - {name: webhook, containerPort: {{ .Values.webhook.port }}}
+        - {name: metrics, containerPort: 8080}
+        - {name: health, containerPort: 8081}
+        readinessProbe:
+          httpGet: {path: /readyz, port: health}
+          periodSeconds: 2
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet: {path: /healthz, port: health}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        lifecycle:
+          # Requests still arrive until every API server has seen the endpoint go.
+          preStop:
+            sleep: {seconds: 5}
+        resources: {{ toJson .Values.webhook.resources }}
+        {{- include "gpuslice.restricted" . | nindent 8 }}
+        volumeMounts:
+        - {name: config, mountPath: /etc/gpuslice, readOnly: true}
+      volumes:
+      - name: config
+        configMap: {name: {{ $name }}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "gpuslice.metadata" $component | nindent 2 }}
+spec:
+  selector:
+    {{- include "gpuslice.selector" $component | nindent 4 }}
+  ports:
+  - {name: webhook, port: {{ .Values.webhook.port }}, targetPort: webhook}
+---
+{{ include "gpuslice.disruptionBudget" $component }}

@@ -1,0 +1,107 @@
+package webhook
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/json"
+
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/webhook/internal/admit"
+	"github.com/gpuslice/gpuslice/webhook/internal/mutate"
+	"github.com/gpuslice/gpuslice/webhook/internal/policy"
+)
+
+const configurationKind = "WebhookConfiguration"
+
+// configuration is the webhook's file.
+type configuration struct {
+	metav1.TypeMeta `json:",inline"`
+	HandOver        mutate.HandOver `json:"handOver"`
+	// ExcludedNamespaces are left alone.
+	ExcludedNamespaces []string `json:"excludedNamespaces"`
+	Spark              struct {
+		// Groups lists the API groups that serve kubeflow's SparkApplication.
+		Groups []string `json:"groups"`
+	} `json:"spark"`
+	// Defaults ranks below every GPUPolicy.
+	Defaults v1alpha1.GPUPolicySpec `json:"defaults"`
+}
+
+// defaultConfiguration agrees with the chart's default values.
+func defaultConfiguration() *configuration {
+	c := &configuration{
+		HandOver:           mutate.HandOver{Mode: v1alpha1.HandOverCDI, RuntimeClassName: "nvidia"},
+		ExcludedNamespaces: []string{"kube-system", "gpu-operator", "nvidia-gpu-operator"},
+	}
+	c.Spark.Groups = []string{"sparkoperator.k8s.io"}
+	return c
+}
+
+// parseConfiguration reads JSON strictly, and reports every problem at once.
+func parseConfiguration(text []byte) (*configuration, error) {
+	c := defaultConfiguration()
+	problems, err := json.UnmarshalStrict(text, c)
+	if err != nil {
+		return nil, err
+	}
+	for _, problem := range c.validate() {
+		problems = append(problems, problem)
+	}
+	return c, errors.Join(problems...)
+}
+
+func (c *configuration) validate() field.ErrorList {
+	var problems field.ErrorList
+	oneOf := func(at *field.Path, value string, allowed ...string) {
+		if !slices.Contains(allowed, value) {
+			problems = append(problems, field.NotSupported(at, value, allowed))
+		}
+	}
+	name := func(at *field.Path, value, what string) {
+		if len(validation.IsDNS1123Subdomain(value)) > 0 {
+			problems = append(problems, field.Invalid(at, value, fmt.Sprintf("write the name of %s", what)))
+		}
+	}
+	oneOf(field.NewPath("apiVersion"), c.APIVersion, v1alpha1.GroupVersion.String())
+	oneOf(field.NewPath("kind"), c.Kind, configurationKind)
+	oneOf(field.NewPath("handOver", "mode"), string(c.HandOver.Mode), string(v1alpha1.HandOverCDI), string(v1alpha1.HandOverEnv))
+	if c.HandOver.Mode == v1alpha1.HandOverEnv {
+		name(field.NewPath("handOver", "runtimeClassName"), c.HandOver.RuntimeClassName, "the RuntimeClass of NVIDIA's runtime")
+	}
+	for i, namespace := range c.ExcludedNamespaces {
+		name(field.NewPath("excludedNamespaces").Index(i), namespace, "a namespace")
+	}
+	for i, group := range c.Spark.Groups {
+		name(field.NewPath("spark", "groups").Index(i), group, "an API group")
+	}
+	return append(problems, c.defaults().Problems()...)
+}
+
+func (c *configuration) defaults() *policy.Policy {
+	return policy.CompileDefaults(&c.Defaults, field.NewPath("defaults"))
+}
+
+var (
+	podKind    = schema.GroupKind{Kind: "Pod"}
+	policyKind = schema.GroupKind{Group: v1alpha1.GroupVersion.Group, Kind: "GPUPolicy"}
+)
+
+// kinds returns what admits each kind. The chart's webhook configurations list the same.
+func (c *configuration) kinds() map[schema.GroupKind]admit.Kind {
+	return map[schema.GroupKind]admit.Kind{
+		podKind:                              admit.Pod{},
+		policyKind:                           admit.GPUPolicy{},
+		{Group: "apps", Kind: "Deployment"}:  admit.Workload{},
+		{Group: "apps", Kind: "StatefulSet"}: admit.Workload{},
+		{Group: "apps", Kind: "DaemonSet"}:   admit.Workload{},
+		{Group: "apps", Kind: "ReplicaSet"}:  admit.Workload{},
+		{Group: "batch", Kind: "Job"}:        admit.Workload{},
+		{Group: "batch", Kind: "CronJob"}:    admit.Workload{},
+	}
+}

@@ -1,0 +1,57 @@
+// Package admit decides on objects as the API server sends them: JSON in, a
+// patch, warnings and refusals out. The server and explain both go through it.
+// It does no I/O.
+package admit
+
+import (
+	"fmt"
+
+	"gomodules.xyz/jsonpatch/v2"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/json"
+
+	"github.com/gpuslice/gpuslice/webhook/internal/mutate"
+	"github.com/gpuslice/gpuslice/webhook/internal/policy"
+)
+
+// Kind admits the objects of one kind, in any of its versions. An error means
+// that the object could not be read.
+type Kind interface {
+	// Mutate may run more than once, with other webhooks in between.
+	Mutate(Request) (Verdict, error)
+	// Validate sees the final object. Its patch is ignored.
+	Validate(Request) (Verdict, error)
+}
+
+// Request is a create or an update, and all that its admission may depend on.
+type Request struct {
+	Object []byte
+	// OldObject is nil for a create.
+	OldObject []byte
+	// Subresource is empty for the object itself.
+	Subresource string
+	// Policies are those of the object's namespace, and the cluster's defaults.
+	Policies policy.Set
+	HandOver mutate.HandOver
+}
+
+// Verdict is the answer to a Request. The zero value admits the object as it is.
+type Verdict struct {
+	Patch    []jsonpatch.Operation
+	Warnings []string
+	Refusals field.ErrorList
+}
+
+// checkOnly is embedded by the kinds that are never changed.
+type checkOnly struct{}
+
+func (checkOnly) Mutate(Request) (Verdict, error) { return Verdict{}, nil }
+
+// decode reads JSON as the API server does, where case matters.
+func decode[T any](raw []byte) (*T, error) {
+	var object T
+	if err := json.UnmarshalCaseSensitivePreserveInts(raw, &object); err != nil {
+		return nil, fmt.Errorf("reading the object: %w", err)
+	}
+	return &object, nil
+}

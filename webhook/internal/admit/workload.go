@@ -1,0 +1,81 @@
+package admit
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/gpuslice/gpuslice/webhook/internal/mutate"
+)
+
+// Workload checks the pod template of a Deployment, a Job or the like, as its
+// controller would hide the pod's warnings. It changes nothing, as GitOps tools
+// would change it back.
+type Workload struct{ checkOnly }
+
+type workload struct {
+	Metadata metav1.ObjectMeta `json:"metadata"`
+	Spec     struct {
+		Template    json.RawMessage `json:"template"`
+		JobTemplate struct {
+			Metadata metav1.ObjectMeta `json:"metadata"`
+			Spec     struct {
+				Template json.RawMessage `json:"template"`
+			} `json:"spec"`
+		} `json:"jobTemplate"`
+	} `json:"spec"`
+}
+
+func (w *workload) template() (json.RawMessage, *field.Path) {
+	if template := w.Spec.JobTemplate.Spec.Template; template != nil {
+		return template, field.NewPath("spec", "jobTemplate", "spec", "template")
+	}
+	return w.Spec.Template, field.NewPath("spec", "template")
+}
+
+// Template returns a workload's pod template, or nil if it has none.
+func (Workload) Template(object []byte) ([]byte, error) {
+	w, err := decode[workload](object)
+	if err != nil {
+		return nil, err
+	}
+	template, _ := w.template()
+	return template, nil
+}
+
+// Validate answers as the pod's admission would. It lets an update through that
+// leaves the template alone, so that no later policy can block a scale, a
+// delete or the removal of a finalizer.
+func (k Workload) Validate(request Request) (Verdict, error) {
+	w, err := decode[workload](request.Object)
+	if err != nil {
+		return Verdict{}, err
+	}
+	raw, root := w.template()
+	if raw == nil || w.Metadata.DeletionTimestamp != nil {
+		return Verdict{}, nil
+	}
+	if request.OldObject != nil {
+		// The API server encodes both objects alike, so equal templates have equal bytes.
+		if old, err := k.Template(request.OldObject); err != nil || bytes.Equal(old, raw) {
+			return Verdict{}, err
+		}
+	}
+	pod, err := decode[corev1.Pod](raw)
+	if err != nil {
+		return Verdict{}, fmt.Errorf("%s: %w", root, err)
+	}
+	result := mutate.Pod(pod, root, request.Policies.For(pod.Labels), request.HandOver)
+	for _, annotations := range []map[string]string{w.Metadata.Annotations, w.Spec.JobTemplate.Metadata.Annotations} {
+		for _, key := range mutate.Misplaced(annotations) {
+			if _, reaches := pod.Annotations[key]; !reaches {
+				result.Warnings = append(result.Warnings, fmt.Sprintf("annotation %s does not reach the pods: move it to %s.metadata.annotations", key, root))
+			}
+		}
+	}
+	return Verdict{Warnings: result.Warnings, Refusals: result.Refusals}, nil
+}

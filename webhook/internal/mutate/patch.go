@@ -1,0 +1,209 @@
+package mutate
+
+import (
+	"encoding/json"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gomodules.xyz/jsonpatch/v2"
+	corev1 "k8s.io/api/core/v1"
+)
+
+var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
+
+// Patch returns the JSON patch that takes a pod, or a pod template, from before
+// to what the rules made of it. raw is the JSON from which before was decoded.
+//
+// It walks only the fields that the rules write, and never replaces a list or an
+// object that exists. So fields that this release does not know survive, and the
+// cost does not depend on the rest of the pod.
+func Patch(raw []byte, before, after *corev1.Pod) []jsonpatch.Operation {
+	p := &patch{raw: raw}
+	if len(before.Annotations) == 0 && len(after.Annotations) > 0 && before.Name+before.GenerateName == "" && p.shape().Metadata == nil {
+		p.add("/metadata", struct{}{})
+	}
+	patchMap(p, "/metadata/annotations", before.Annotations, after.Annotations, func(a, b string) bool { return a == b })
+	for i := range before.Spec.InitContainers {
+		p.container("initContainers", i, &before.Spec.InitContainers[i], &after.Spec.InitContainers[i])
+	}
+	for i := range before.Spec.Containers {
+		p.container("containers", i, &before.Spec.Containers[i], &after.Spec.Containers[i])
+	}
+	for i := range before.Spec.EphemeralContainers {
+		p.env("/spec/ephemeralContainers/"+strconv.Itoa(i)+"/env", before.Spec.EphemeralContainers[i].Env, after.Spec.EphemeralContainers[i].Env)
+	}
+	if before.Spec.SchedulerName != after.Spec.SchedulerName {
+		p.add("/spec/schedulerName", after.Spec.SchedulerName)
+	}
+	if before.Spec.RuntimeClassName == nil && after.Spec.RuntimeClassName != nil {
+		p.add("/spec/runtimeClassName", after.Spec.RuntimeClassName)
+	}
+	patchList(p, "/spec/tolerations", before.Spec.Tolerations, after.Spec.Tolerations, asJSON)
+	patchList(p, "/spec/hostAliases", before.Spec.HostAliases, after.Spec.HostAliases, asJSON)
+	p.affinity(before.Spec.Affinity, after.Spec.Affinity)
+	return p.operations
+}
+
+type patch struct {
+	operations []jsonpatch.Operation
+	raw        []byte
+	decoded    *shape
+}
+
+// shape tells an empty object from a missing one, which a corev1.Pod cannot.
+type shape struct {
+	Metadata *struct{}
+	Spec     struct {
+		InitContainers, Containers []struct{ Resources *struct{} }
+	}
+}
+
+func (p *patch) shape() *shape {
+	if p.decoded == nil {
+		p.decoded = &shape{}
+		_ = json.Unmarshal(p.raw, p.decoded) // It decoded as a pod, of which this is a part.
+	}
+	return p.decoded
+}
+
+func (p *patch) hasResources(list string, index int) bool {
+	containers := p.shape().Spec.Containers
+	if list == "initContainers" {
+		containers = p.shape().Spec.InitContainers
+	}
+	return index < len(containers) && containers[index].Resources != nil
+}
+
+// add also overwrites a member of an object.
+func (p *patch) add(path string, value any) {
+	p.operations = append(p.operations, jsonpatch.NewOperation("add", path, value))
+}
+
+func (p *patch) container(list string, index int, before, after *corev1.Container) {
+	path := "/spec/" + list + "/" + strconv.Itoa(index)
+	had, has := before.Resources, after.Resources
+	if len(had.Limits)+len(had.Requests) == 0 && len(has.Limits)+len(has.Requests) > 0 && !p.hasResources(list, index) {
+		p.add(path+"/resources", struct{}{})
+	}
+	patchMap(p, path+"/resources/limits", had.Limits, has.Limits, equal)
+	patchMap(p, path+"/resources/requests", had.Requests, has.Requests, equal)
+	p.env(path+"/env", before.Env, after.Env)
+	patchList(p, path+"/envFrom", before.EnvFrom, after.EnvFrom, asJSON)
+}
+
+func (p *patch) env(path string, before, after []corev1.EnvVar) {
+	patchList(p, path, before, after, func(v corev1.EnvVar) string { return v.Name })
+}
+
+func (p *patch) affinity(before, after *corev1.Affinity) {
+	const node = "/spec/affinity/nodeAffinity"
+	const required = node + "/requiredDuringSchedulingIgnoredDuringExecution"
+	switch {
+	case reflect.DeepEqual(before, after):
+		return
+	case before == nil:
+		p.add("/spec/affinity", after)
+		return
+	case before.NodeAffinity == nil:
+		p.add(node, after.NodeAffinity)
+		return
+	}
+	patchTail(p, node+"/preferredDuringSchedulingIgnoredDuringExecution",
+		before.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution, after.NodeAffinity.PreferredDuringSchedulingIgnoredDuringExecution)
+	had, has := before.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, after.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	if had == nil {
+		if has != nil {
+			p.add(required, has)
+		}
+		return
+	}
+	for i, term := range had.NodeSelectorTerms {
+		path := required + "/nodeSelectorTerms/" + strconv.Itoa(i)
+		patchTail(p, path+"/matchExpressions", term.MatchExpressions, has.NodeSelectorTerms[i].MatchExpressions)
+		patchTail(p, path+"/matchFields", term.MatchFields, has.NodeSelectorTerms[i].MatchFields)
+	}
+	patchTail(p, required+"/nodeSelectorTerms", had.NodeSelectorTerms, has.NodeSelectorTerms)
+}
+
+// patchList patches a list in which items were added, removed, or replaced by
+// others of the same key. It is smallest where the rest kept their order.
+func patchList[T any](p *patch, path string, before, after []T, key func(T) string) {
+	if len(before) == 0 {
+		patchTail(p, path, before, after)
+		return
+	}
+	if reflect.DeepEqual(before, after) {
+		return
+	}
+	keys, coming := make([]string, len(after)), make(map[string]int, len(after))
+	for i, item := range after {
+		keys[i] = key(item)
+		coming[keys[i]]++
+	}
+	at := 0
+	here := func() string { return path + "/" + strconv.Itoa(at) }
+	for _, old := range before {
+		oldKey := key(old)
+		if coming[oldKey] == 0 {
+			p.operations = append(p.operations, jsonpatch.NewOperation("remove", here(), nil))
+			continue
+		}
+		for ; keys[at] != oldKey; at++ {
+			p.add(here(), after[at])
+			coming[keys[at]]--
+		}
+		if !reflect.DeepEqual(old, after[at]) {
+			p.operations = append(p.operations, jsonpatch.NewOperation("replace", here(), after[at]))
+		}
+		coming[oldKey]--
+		at++
+	}
+	for _, item := range after[at:] {
+		p.add(path+"/-", item)
+	}
+}
+
+func asJSON[T any](item T) string {
+	text, _ := json.Marshal(item) // A part of a pod always marshals.
+	return string(text)
+}
+
+// patchTail patches a list that can only have grown at its end.
+func patchTail[T any](p *patch, path string, before, after []T) {
+	if len(before) == 0 && len(after) > 0 {
+		p.add(path, after)
+		return
+	}
+	for _, item := range after[len(before):] {
+		p.add(path+"/-", item)
+	}
+}
+
+func patchMap[K ~string, V any](p *patch, path string, before, after map[K]V, same func(a, b V) bool) {
+	if len(before) == 0 && len(after) > 0 {
+		p.add(path, after)
+		return
+	}
+	var changed []K
+	for key, value := range after {
+		if old, found := before[key]; !found || !same(old, value) {
+			changed = append(changed, key)
+		}
+	}
+	for key := range before {
+		if _, kept := after[key]; !kept {
+			changed = append(changed, key)
+		}
+	}
+	slices.Sort(changed)
+	for _, key := range changed {
+		member := path + "/" + pointerEscaper.Replace(string(key))
+		if value, kept := after[key]; kept {
+			p.add(member, value)
+		} else {
+			p.operations = append(p.operations, jsonpatch.NewOperation("remove", member, nil))
+		}
+	}
+}

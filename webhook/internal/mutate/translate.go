@@ -1,0 +1,165 @@
+package mutate
+
+import (
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+const (
+	hamiCards    corev1.ResourceName = "nvidia.com/vgpu"
+	hamiMemory   corev1.ResourceName = "nvidia.com/gpumem"
+	hamiPercent  corev1.ResourceName = "nvidia.com/gpumem-percentage"
+	hamiCores    corev1.ResourceName = "nvidia.com/gpucores"
+	hamiPriority corev1.ResourceName = "nvidia.com/priority"
+
+	vcudaCore   corev1.ResourceName = "tencent.com/vcuda-core"
+	vcudaMemory corev1.ResourceName = "tencent.com/vcuda-memory"
+
+	aliyunMemory corev1.ResourceName = "aliyun.com/gpu-mem"
+	aliyunCount  corev1.ResourceName = "aliyun.com/gpu-count"
+
+	// largestCardMiB is past any card, so a larger figure is in the wrong unit.
+	largestCardMiB = 512 << 10
+)
+
+// number is a whole number in another system's resource or annotation. Its path is nil if there is none.
+type number struct {
+	value int64
+	at    *field.Path
+}
+
+func (n number) String() string { return fmt.Sprint(n.value) }
+
+// number reads a container's resource, which is in the given unit and has no suffix of its own.
+func (e *editor) number(c *container, name corev1.ResourceName, most int64, unit string) number {
+	text := e.amount(c, name)
+	if text == "" {
+		return number{}
+	}
+	return e.parseNumber(text, e.resourcePath(c, name), most, unit)
+}
+
+func (e *editor) parseNumber(text string, at *field.Path, most int64, unit string) number {
+	q, err := share.ParseQuantity(text)
+	if err != nil || strings.HasSuffix(text, "i") || q.CmpInt64(most) > 0 || q.CmpInt64(q.Value()) != 0 {
+		e.refuse(at, text, "write a whole number of %s up to %d, with no suffix", unit, most)
+		return number{}
+	}
+	return number{value: q.Value(), at: at}
+}
+
+// percent takes 0 to 100.
+func percent(n int64) share.Fraction {
+	f, _ := share.NewFraction(n, 100)
+	return f
+}
+
+func firstPath(paths ...*field.Path) *field.Path {
+	for _, at := range paths {
+		if at != nil {
+			return at
+		}
+	}
+	return nil
+}
+
+// fromHAMi reads amounts that are each per card.
+func fromHAMi(e *editor, c *container, nvidia count) ask {
+	memory := e.number(c, hamiMemory, largestCardMiB, "MiB")
+	part := e.number(c, hamiPercent, 100, "percent")
+	cores := e.number(c, hamiCores, 100*share.MaxCards, "percent")
+	cards := e.count(c, hamiCards)
+	if e.amount(c, hamiPriority) != "" {
+		e.ignore("resource " + string(hamiPriority))
+	}
+	a := ask{Share: share.Share{Cards: 1}, at: firstPath(memory.at, part.at, cores.at, cards.at)}
+	if a.at == nil {
+		return ask{}
+	}
+	if cards.text == "" {
+		cards = nvidia
+	}
+	if cards.text != "" {
+		a.Cards = cards.cards
+	}
+	if cores.value > 100 {
+		e.warn("container %s: %s=%d is read as 100, as HAMi reads it", c.Name, hamiCores, cores.value)
+	}
+	a.Compute = percent(min(cores.value, 100))
+	switch {
+	case a.Cards == 0:
+		a.Share = share.Share{}
+	case memory.value > 0:
+		a.MemoryMiB = memory.value
+		if part.value > 0 {
+			e.warn("container %s: %s is ignored beside %s, as in HAMi", c.Name, hamiPercent, hamiMemory)
+		}
+	case part.value > 0 && part.value < 100:
+		a.MemoryFraction = percent(part.value)
+	case cores.at == nil:
+		a.MemoryFraction, a.Compute = percent(100), percent(100)
+	default:
+		a.MemoryFraction = percent(100)
+		if part.value == 0 {
+			e.warn("container %s: %s alone takes all of the card's memory, as in HAMi: add %s to share the card", c.Name, hamiCores, hamiMemory)
+		}
+	}
+	e.requireCount(a, nvidia)
+	return a
+}
+
+// fromGPUManager holds the memory limit at 100 cores and above, where gpu-manager drops it.
+func fromGPUManager(e *editor, c *container, nvidia count) ask {
+	const blockMiB = 256
+	cores := e.number(c, vcudaCore, 100*share.MaxCards, "percent")
+	blocks := e.number(c, vcudaMemory, share.MaxCards*largestCardMiB/blockMiB, "256 MiB blocks")
+	a := ask{at: firstPath(cores.at, blocks.at)}
+	cards := max(cores.value/100, 1)
+	switch {
+	case a.at == nil:
+		return ask{}
+	case cores.value == 0 && blocks.value == 0:
+	case cores.value == 0:
+		e.refuse(blocks.at, blocks.String(), "gpu-manager gives no GPU for memory alone: add %s, or ask for %s", vcudaCore, share.ResourceMemory)
+	case cores.value < 100 && blocks.value == 0:
+		e.refuse(cores.at, cores.String(), "under 100 cores gpu-manager needs memory too: add %s", vcudaMemory)
+	case cores.value > 100 && cores.value%100 != 0:
+		e.refuse(cores.at, cores.String(), "write 1 to 99 for a part of a card, or a multiple of 100 for whole cards")
+	case blocks.value == 0:
+		a.Share = share.Share{Cards: int(cards), MemoryFraction: percent(100), Compute: percent(100)}
+	default:
+		a.Share = share.Share{Cards: int(cards), MemoryMiB: (blocks.value*blockMiB + cards - 1) / cards, Compute: percent(cores.value / cards)}
+		if cores.value >= 100 {
+			e.warn("container %s is held to its %d MiB, which gpu-manager ignores at 100 cores or more", c.Name, blocks.value*blockMiB)
+		}
+	}
+	e.requireCount(a, nvidia)
+	return a
+}
+
+// fromGPUShare reads GiB, which is gpushare's default unit.
+func fromGPUShare(e *editor, c *container, nvidia count) ask {
+	const mostGiB = 255
+	if e.amount(c, aliyunCount) != "" {
+		e.ignore("resource " + string(aliyunCount))
+	}
+	memory := e.number(c, aliyunMemory, 1<<30, "GiB")
+	a := ask{at: memory.at}
+	switch {
+	case a.at == nil:
+		return ask{}
+	case memory.value > mostGiB:
+		e.refuse(a.at, memory.String(), "this is read as GiB; if it means MiB, ask for %s: %dMi", share.ResourceMemory, memory.value)
+	case memory.value > 0:
+		a.Share = share.Share{Cards: 1, MemoryMiB: memory.value << 10}
+		e.warn("%s is read as GiB and is now enforced, for each container apart, which may put them on different cards", aliyunMemory)
+		e.warn("the ALIYUN_COM_GPU_MEM_* variables are not set: read %s or %s", memoryMiBEnv, memoryFractionEnv)
+	}
+	e.requireCount(a, nvidia)
+	return a
+}

@@ -1,0 +1,228 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+)
+
+// Policy is a GPUPolicy that was parsed and checked once, ahead of any pod.
+type Policy struct {
+	name, source string
+	priority     int32
+	dryRun       bool
+	selector     labels.Selector
+	settings     Effective
+	// fields lists the fields that the policy sets.
+	fields   []string
+	problems field.ErrorList
+}
+
+// Problems returns what makes the policy invalid. An invalid policy is never applied.
+func (p *Policy) Problems() field.ErrorList { return p.problems }
+
+// Compile checks and parses a GPUPolicy. The result refers to it, so it must not be changed afterwards.
+func Compile(policy *v1alpha1.GPUPolicy) *Policy {
+	return compile(policy.Name, "GPUPolicy "+policy.Name, &policy.Spec, field.NewPath("spec"))
+}
+
+// CompileDefaults checks and parses the cluster's defaults.
+func CompileDefaults(spec *v1alpha1.GPUPolicySpec, at *field.Path) *Policy {
+	p := compile("", "cluster defaults", spec, at)
+	if spec.Priority != 0 {
+		p.invalid(at.Child("priority"), spec.Priority, "the cluster's defaults always rank last: remove it")
+	}
+	return p
+}
+
+func compile(name, source string, spec *v1alpha1.GPUPolicySpec, at *field.Path) *Policy {
+	p := &Policy{name: name, source: source, priority: spec.Priority, dryRun: spec.DryRun, selector: labels.Everything()}
+	if spec.Selector != nil {
+		if selector, err := metav1.LabelSelectorAsSelector(spec.Selector); err != nil {
+			p.invalid(at.Child("selector"), field.OmitValueType{}, err.Error())
+		} else {
+			p.selector = selector
+		}
+	}
+	if spec.Dialects != nil {
+		p.settings.Dialects = set(p, at.Child("dialects"), spec.Dialects)
+	}
+	for i, dialect := range spec.Dialects {
+		oneOf(p, at.Child("dialects").Index(i), dialect,
+			v1alpha1.DialectHAMi, v1alpha1.DialectGPUManager, v1alpha1.DialectGPUShare, v1alpha1.DialectKAI)
+	}
+	p.compileMax(spec.Share.Max, at.Child("share", "max"))
+	p.settings.defaultShare = p.compileDefault(spec.Share.Default, at.Child("share", "default"))
+	p.settings.driverShare = p.compileDefault(spec.Spark.Driver, at.Child("spark", "driver"))
+	p.settings.executorShare = p.compileDefault(spec.Spark.Executor, at.Child("spark", "executor"))
+	p.compilePlacement(&spec.Placement, at.Child("placement"))
+	for i := range spec.Sidecars {
+		p.compileSidecar(&spec.Sidecars[i], at.Child("sidecars"), i)
+	}
+	p.settings.MemoryAction = choice(p, at.Child("enforcement", "memory"), spec.Enforcement.Memory, v1alpha1.MemoryKill, v1alpha1.MemoryWarn)
+	p.settings.ComputeAction = choice(p, at.Child("enforcement", "compute"), spec.Enforcement.Compute, v1alpha1.ComputeThrottle, v1alpha1.ComputeWarn)
+	return p
+}
+
+func (p *Policy) compileDefault(d *v1alpha1.DefaultShare, at *field.Path) Setting[share.Request] {
+	if d == nil {
+		return Setting[share.Request]{}
+	}
+	request := share.Request{GPU: string(d.GPU), Memory: string(d.Memory), Compute: string(d.Compute)}
+	s, ok := p.parse(request, at)
+	switch {
+	case !ok:
+	case (d.GPU != "") == (d.Memory != "" || d.Compute != ""):
+		p.invalid(at, field.OmitValueType{}, "set either gpu, or memory and compute (one or both)")
+	case s.Cards != 1:
+		p.invalid(at, s.String(), "write a part of one card, above zero: the pod's nvidia.com/gpu counts the cards")
+	default:
+		if err := p.settings.Allows(s); err != nil {
+			p.invalid(at, s.String(), err.Error())
+		}
+	}
+	if s.MemoryFraction.Of(100) == 100 && d.GPU != "" {
+		// "1" would count the cards, which is the pod's to do.
+		request.GPU = "100%"
+	}
+	return set(p, at, request)
+}
+
+func (p *Policy) compileMax(m v1alpha1.MaxShare, at *field.Path) {
+	if m.GPU != "" {
+		s, ok := p.parse(share.Request{GPU: string(m.GPU)}, at)
+		if ok && s.Cards != 1 {
+			p.invalid(at.Child("gpu"), m.GPU, "write a part of one card, above zero: cards bounds their number")
+		}
+		p.settings.MaxPart = set(p, at.Child("gpu"), s.Compute)
+	}
+	if m.Memory != "" {
+		s, _ := p.parse(share.Request{Memory: string(m.Memory)}, at)
+		p.settings.MaxMemoryMiB = set(p, at.Child("memory"), s.MemoryMiB)
+	}
+	p.settings.MaxCompute = p.whole(strings.TrimSuffix(string(m.Compute), "%"), 100*share.MaxCards, at.Child("compute"))
+	p.settings.MaxCards = p.whole(string(m.Cards), share.MaxCards, at.Child("cards"))
+}
+
+// Allows returns an error if the share is past the ceiling. What needs a card's
+// size is left to the extender.
+func (e *Effective) Allows(s share.Share) error {
+	cards := int64(s.Cards)
+	past := func(limit, source string) error {
+		return fmt.Errorf("%s is past share.max.%s of %s: ask for less, or ask an admin to raise it", s, limit, source)
+	}
+	compute, err := share.NewFraction(e.MaxCompute.Value, 100*cards)
+	switch part := e.MaxPart.Value; {
+	case e.MaxCards.IsSet() && cards > e.MaxCards.Value:
+		return past(fmt.Sprintf("cards (%d)", e.MaxCards.Value), e.MaxCards.Source)
+	case e.MaxMemoryMiB.IsSet() && s.MemoryMiB*cards > e.MaxMemoryMiB.Value:
+		return past(fmt.Sprintf("memory (%s in total)", resource.NewQuantity(e.MaxMemoryMiB.Value*share.MiB, resource.BinarySI)), e.MaxMemoryMiB.Source)
+	case e.MaxCompute.IsSet() && err == nil && s.Compute.Exceeds(compute): // An error means over a whole card each.
+		return past(fmt.Sprintf("compute (%d in total)", e.MaxCompute.Value), e.MaxCompute.Source)
+	case e.MaxPart.IsSet() && (s.Compute.Exceeds(part) || s.MemoryFraction.Exceeds(part)):
+		return past(fmt.Sprintf("gpu (%s)", part), e.MaxPart.Source)
+	}
+	return nil
+}
+
+func (p *Policy) compileSidecar(sidecar *v1alpha1.Sidecar, list *field.Path, index int) {
+	at := list.Index(index)
+	p.checkGlob(sidecar.Name, at.Child("name"))
+	rule := &sidecarRule{glob: sidecar.Name}
+	requests := p.quantities(sidecar.Requests, at.Child("requests"))
+	limits := p.quantities(sidecar.Limits, at.Child("limits"))
+	ceilings := p.quantities(sidecar.Max, at.Child("max"))
+	for i, name := range SidecarResources {
+		rule.sizes[i] = Size{Request: requests[i], Limit: limits[i], Max: ceilings[i]}
+		atMost := func(kind string, low Setting[resource.Quantity], other string, high Setting[resource.Quantity]) {
+			if low.IsSet() && high.IsSet() && low.Value.Cmp(high.Value) > 0 {
+				p.invalid(at.Child(kind, string(name)), low.Value.String(), fmt.Sprintf("write at most %s.%s, which is %s", other, name, &high.Value))
+			}
+		}
+		atMost("requests", requests[i], "limits", limits[i])
+		atMost("requests", requests[i], "max", ceilings[i])
+		atMost("limits", limits[i], "max", ceilings[i])
+	}
+	if *sidecar == (v1alpha1.Sidecar{Name: sidecar.Name}) {
+		p.invalid(at, sidecar.Name, "set requests, limits or max")
+	}
+	p.settings.sidecars = append(p.settings.sidecars, rule)
+	p.fields = append(p.fields, list.Key(sidecar.Name).String())
+}
+
+func (p *Policy) quantities(r v1alpha1.SidecarResources, at *field.Path) (parsed [len(SidecarResources)]Setting[resource.Quantity]) {
+	for i, amount := range [...]v1alpha1.Amount{r.CPU, r.Memory, r.EphemeralStorage} {
+		if amount == "" {
+			continue
+		}
+		q, err := share.ParseQuantity(string(amount))
+		if err != nil || q.IsZero() {
+			p.invalid(at.Child(string(SidecarResources[i])), amount, "write a quantity above zero, such as 500m, 2 or 8Gi, or leave it out")
+			continue
+		}
+		parsed[i] = Setting[resource.Quantity]{Value: q, Source: p.source}
+	}
+	return parsed
+}
+
+// parse reads a share whose fields lie under at.
+func (p *Policy) parse(request share.Request, at *field.Path) (share.Share, bool) {
+	s, err := request.Share()
+	if unclear, ok := errors.AsType[*share.RequestError](err); ok {
+		p.invalid(at.Child(path.Base(unclear.Key)), unclear.Value, unclear.Fix)
+	}
+	return s, err == nil
+}
+
+func (p *Policy) whole(text string, most int64, at *field.Path) Setting[int64] {
+	if text == "" {
+		return Setting[int64]{}
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 || n > most {
+		p.invalid(at, text, fmt.Sprintf("write a whole number from 0 to %d", most))
+		return Setting[int64]{}
+	}
+	return set(p, at, n)
+}
+
+func (p *Policy) checkGlob(glob string, at *field.Path) {
+	if _, err := path.Match(glob, ""); err != nil || glob == "" {
+		p.invalid(at, glob, "write a name, or a glob such as *-proxy")
+	}
+}
+
+func (p *Policy) invalid(at *field.Path, value any, fix string) {
+	p.problems = append(p.problems, field.Invalid(at, value, fix))
+}
+
+func set[T any](p *Policy, at *field.Path, value T) Setting[T] {
+	p.fields = append(p.fields, at.String())
+	return Setting[T]{Value: value, Source: p.source}
+}
+
+// choice sets an optional field that has a few allowed values.
+func choice[T ~string](p *Policy, at *field.Path, value T, allowed ...T) Setting[T] {
+	if value == "" {
+		return Setting[T]{}
+	}
+	oneOf(p, at, value, allowed...)
+	return set(p, at, value)
+}
+
+func oneOf[T ~string](p *Policy, at *field.Path, value T, allowed ...T) {
+	if !slices.Contains(allowed, value) {
+		p.problems = append(p.problems, field.NotSupported(at, string(value), allowed))
+	}
+}

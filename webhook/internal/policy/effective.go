@@ -1,0 +1,144 @@
+// Package policy checks GPUPolicies, selects those that cover a pod, and merges
+// them into the settings that apply to it. It does no I/O.
+package policy
+
+import (
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+)
+
+// Setting is a value and the policy that it came from.
+type Setting[T any] struct {
+	Value T
+	// Source names the policy for people. It is empty where no policy set the value.
+	Source string
+}
+
+// IsSet reports whether a policy set the value.
+func (s Setting[T]) IsSet() bool { return s.Source != "" }
+
+// inherit fills s from a policy of lower rank, unless s is set.
+func (s *Setting[T]) inherit(lower *Setting[T]) {
+	if !s.IsSet() {
+		*s = *lower
+	}
+}
+
+// Effective is what applies to one pod. Its slices and pointers are shared
+// between requests, and must not be changed.
+type Effective struct {
+	Dialects Setting[[]v1alpha1.Dialect]
+
+	defaultShare, driverShare, executorShare Setting[share.Request]
+
+	MaxPart      Setting[share.Fraction]
+	MaxMemoryMiB Setting[int64]
+	MaxCompute   Setting[int64]
+	MaxCards     Setting[int64]
+
+	Profile           Setting[string]
+	ReplaceSchedulers Setting[[]string]
+	Models            Setting[[]string]
+	Tolerations       Setting[[]corev1.Toleration]
+	NodeAffinity      Setting[*corev1.NodeAffinity]
+
+	MemoryAction  Setting[v1alpha1.MemoryAction]
+	ComputeAction Setting[v1alpha1.ComputeAction]
+
+	sidecars []*sidecarRule
+
+	// Ignored names the invalid policies that may have been meant for the pod.
+	Ignored []string
+	// Trial is what would apply if no policy were a dry run. It is nil if none is.
+	Trial *Effective
+}
+
+func (e *Effective) inherit(lower *Effective) {
+	e.Dialects.inherit(&lower.Dialects)
+	e.defaultShare.inherit(&lower.defaultShare)
+	e.driverShare.inherit(&lower.driverShare)
+	e.executorShare.inherit(&lower.executorShare)
+	e.MaxPart.inherit(&lower.MaxPart)
+	e.MaxMemoryMiB.inherit(&lower.MaxMemoryMiB)
+	e.MaxCompute.inherit(&lower.MaxCompute)
+	e.MaxCards.inherit(&lower.MaxCards)
+	e.Profile.inherit(&lower.Profile)
+	e.ReplaceSchedulers.inherit(&lower.ReplaceSchedulers)
+	e.Models.inherit(&lower.Models)
+	e.Tolerations.inherit(&lower.Tolerations)
+	e.NodeAffinity.inherit(&lower.NodeAffinity)
+	e.MemoryAction.inherit(&lower.MemoryAction)
+	e.ComputeAction.inherit(&lower.ComputeAction)
+	e.sidecars = append(e.sidecars, lower.sidecars...)
+}
+
+// DefaultShare returns the share of a container that asks for nvidia.com/gpu
+// and names none. sparkRole is the pod's spark-role label, if it has one.
+func (e *Effective) DefaultShare(sparkRole string) Setting[share.Request] {
+	switch {
+	case sparkRole == "driver" && e.driverShare.IsSet():
+		return e.driverShare
+	case sparkRole == "executor" && e.executorShare.IsSet():
+		return e.executorShare
+	}
+	return e.defaultShare
+}
+
+// Replaces reports whether replaceSchedulers lists the scheduler.
+func (e *Effective) Replaces(scheduler string) bool {
+	return slices.ContainsFunc(e.ReplaceSchedulers.Value, func(glob string) bool { return matches(glob, scheduler) })
+}
+
+// SidecarResources lists the resources that a policy can size, in the order of Sizes.
+var SidecarResources = [...]corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}
+
+// Size is the defaults and the ceiling of one resource of a container.
+type Size struct {
+	Request, Limit, Max Setting[resource.Quantity]
+}
+
+// Source names a policy that sets a part of the size. It is empty if none does.
+func (s *Size) Source() string {
+	switch {
+	case s.Request.IsSet():
+		return s.Request.Source
+	case s.Limit.IsSet():
+		return s.Limit.Source
+	}
+	return s.Max.Source
+}
+
+// Sizes holds a Size for each of SidecarResources.
+type Sizes [len(SidecarResources)]Size
+
+type sidecarRule struct {
+	glob  string
+	sizes Sizes
+}
+
+// Sidecar returns the sizes of the named container, and whether any policy names it.
+func (e *Effective) Sidecar(container string) (sizes Sizes, found bool) {
+	for _, rule := range e.sidecars {
+		if !matches(rule.glob, container) {
+			continue
+		}
+		found = true
+		for i := range sizes {
+			sizes[i].Request.inherit(&rule.sizes[i].Request)
+			sizes[i].Limit.inherit(&rule.sizes[i].Limit)
+			sizes[i].Max.inherit(&rule.sizes[i].Max)
+		}
+	}
+	return sizes, found
+}
+
+func matches(glob, name string) bool {
+	ok, err := path.Match(glob, name)
+	return ok && err == nil
+}

@@ -1,0 +1,140 @@
+package webhook
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/webhook/internal/policy"
+)
+
+// policyStore follows the watch on GPUPolicies, and keeps each namespace's compiled and ranked.
+type policyStore struct {
+	defaults *policy.Policy
+	// synced reports whether the first list has been stored.
+	synced func() bool
+
+	mu       sync.RWMutex
+	compiled map[string]map[string]*policy.Policy
+	sets     map[string]policy.Set
+}
+
+func newPolicyStore(defaults *policy.Policy) *policyStore {
+	return &policyStore{
+		defaults: defaults,
+		synced:   func() bool { return true },
+		compiled: map[string]map[string]*policy.Policy{},
+		sets:     map[string]policy.Set{},
+	}
+}
+
+func (s *policyStore) in(namespace string) policy.Set {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if set, found := s.sets[namespace]; found {
+		return set
+	}
+	return policy.NewSet(s.defaults)
+}
+
+// put stores a policy under the key, or forgets the key if compiled is nil.
+func (s *policyStore) put(key client.ObjectKey, compiled *policy.Policy) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	byName := s.compiled[key.Namespace]
+	if byName == nil {
+		byName = map[string]*policy.Policy{}
+		s.compiled[key.Namespace] = byName
+	}
+	if byName[key.Name] = compiled; compiled == nil {
+		delete(byName, key.Name)
+	}
+	s.sets[key.Namespace] = policy.NewSet(s.defaults, slices.Collect(maps.Values(byName))...)
+	if len(byName) == 0 {
+		delete(s.compiled, key.Namespace)
+		delete(s.sets, key.Namespace)
+	}
+}
+
+// OnAdd implements cache.ResourceEventHandler.
+func (s *policyStore) OnAdd(object any, _ bool) {
+	if p, ok := object.(*v1alpha1.GPUPolicy); ok {
+		s.put(client.ObjectKeyFromObject(p), policy.Compile(p))
+	}
+}
+
+// OnUpdate implements cache.ResourceEventHandler.
+func (s *policyStore) OnUpdate(_, object any) { s.OnAdd(object, false) }
+
+// OnDelete implements cache.ResourceEventHandler.
+func (s *policyStore) OnDelete(object any) {
+	if name, err := toolscache.DeletionHandlingObjectToName(object); err == nil {
+		s.put(name.AsNamespacedName(), nil)
+	}
+}
+
+// statusWriter reconciles a namespace at a time, as a policy's status depends
+// on its neighbours. Every replica comes to the same result, so none has to lead.
+type statusWriter struct {
+	client client.Client
+}
+
+func (w statusWriter) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	var list v1alpha1.GPUPolicyList
+	if err := w.client.List(ctx, &list, client.InNamespace(request.Namespace)); err != nil {
+		return reconcile.Result{}, err
+	}
+	compiled := make([]*policy.Policy, len(list.Items))
+	for i := range list.Items {
+		compiled[i] = policy.Compile(&list.Items[i])
+	}
+	set := policy.NewSet(nil, compiled...)
+	for i := range list.Items {
+		p := &list.Items[i]
+		status := statusOf(p, compiled[i], set)
+		if equality.Semantic.DeepEqual(status, p.Status) {
+			continue
+		}
+		p.Status = status
+		// After a conflict, the write that won brings the namespace here again.
+		if err := w.client.Status().Update(ctx, p); apierrors.IsConflict(err) {
+			return reconcile.Result{}, nil
+		} else if client.IgnoreNotFound(err) != nil {
+			return reconcile.Result{}, err
+		}
+	}
+	return reconcile.Result{}, nil
+}
+
+func statusOf(p *v1alpha1.GPUPolicy, compiled *policy.Policy, set policy.Set) v1alpha1.GPUPolicyStatus {
+	const listedOverlaps, listedProblems = 16, 8
+	valid := metav1.Condition{
+		Type: v1alpha1.GPUPolicyValid, ObservedGeneration: p.Generation,
+		Status: metav1.ConditionTrue, Reason: "Applied", Message: "Applies to new pods",
+	}
+	if problems := compiled.Problems(); len(problems) > 0 {
+		valid.Status, valid.Reason = metav1.ConditionFalse, "Ignored"
+		valid.Message = fmt.Sprintf("%.4096s", problems[:min(len(problems), listedProblems)].ToAggregate())
+	} else if p.Spec.DryRun {
+		valid.Reason, valid.Message = "DryRun", "Only warns of what it would change"
+	}
+	overlaps := set.Overlaps(compiled)
+	status := v1alpha1.GPUPolicyStatus{
+		Conditions:   slices.Clone(p.Status.Conditions),
+		OverlapCount: int32(len(overlaps)),
+		Overlaps:     overlaps[:min(len(overlaps), listedOverlaps)],
+	}
+	meta.SetStatusCondition(&status.Conditions, valid)
+	return status
+}

@@ -1,0 +1,183 @@
+// Package webhook is gpuslice's admission webhook. Run serves it, and Explain
+// runs the same decisions on manifests, with no cluster.
+package webhook
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
+	"sigs.k8s.io/yaml"
+
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/webhook/internal/certificate"
+)
+
+// Options says where the webhook listens and which objects are its own.
+type Options struct {
+	// ConfigFile holds a WebhookConfiguration. Empty means the defaults.
+	ConfigFile string
+	// Namespace holds the Service and the Secret.
+	Namespace string
+	// Service is the name by which the API server calls.
+	Service string
+	// Secret holds the serving certificate.
+	Secret string
+	// WebhookConfiguration names both the mutating and the validating configuration.
+	WebhookConfiguration string
+	// IssueCertificate is false where something else fills the Secret.
+	IssueCertificate bool
+	// Port serves admission requests.
+	Port int
+	// MetricsAddress and HealthAddress are turned off by "0".
+	MetricsAddress, HealthAddress string
+}
+
+// Run serves admission requests until the context ends.
+func Run(ctx context.Context, cluster *rest.Config, options Options) error {
+	if options.Namespace == "" {
+		return errors.New("the namespace is not set: give the one in which the webhook runs")
+	}
+	if options.Port < 1 || options.Port > 65535 {
+		return fmt.Errorf("the port is %d: give one from 1 to 65535", options.Port)
+	}
+	c, err := loadConfiguration(options.ConfigFile)
+	if err != nil {
+		return fmt.Errorf("%s: %w", options.ConfigFile, err)
+	}
+	keeper := &certificate.Keeper{Clock: clock.RealClock{}, Issue: options.IssueCertificate, Names: certificate.Names{
+		Secret:        client.ObjectKey{Namespace: options.Namespace, Name: options.Secret},
+		Configuration: options.WebhookConfiguration,
+		Host:          options.Service + "." + options.Namespace + ".svc",
+	}}
+	mgr, err := newManager(cluster, options, keeper)
+	if err != nil {
+		return err
+	}
+	keeper.Client = mgr.GetClient()
+	a := newAdmitter(c)
+	for path, route := range a.routes() {
+		mgr.GetWebhookServer().Register(path, route)
+	}
+	if err := errors.Join(
+		watchCertificate(mgr, keeper),
+		watchPolicies(ctx, mgr, a.policies),
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("listening", mgr.GetWebhookServer().StartedChecker()),
+		metrics.Registry.Register(a.durations),
+	); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+func loadConfiguration(file string) (*configuration, error) {
+	if file == "" {
+		return defaultConfiguration(), nil
+	}
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	if text, err = yaml.YAMLToJSONStrict(text); err != nil {
+		return nil, err
+	}
+	return parseConfiguration(text)
+}
+
+func newManager(cluster *rest.Config, options Options, keeper *certificate.Keeper) (manager.Manager, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(corev1.AddToScheme(scheme), admissionv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	// Each watch names its one object, which is all that the role allows.
+	named := func(name string) fields.Selector { return fields.OneTermEqualSelector("metadata.name", name) }
+	return manager.New(cluster, manager.Options{
+		Scheme:                 scheme,
+		Metrics:                metricsserver.Options{BindAddress: options.MetricsAddress},
+		HealthProbeBindAddress: options.HealthAddress,
+		Cache: cache.Options{
+			DefaultTransform: cache.TransformStripManagedFields(),
+			ByObject: map[client.Object]cache.ByObject{
+				&corev1.Secret{}: {Field: named(options.Secret), Namespaces: map[string]cache.Config{options.Namespace: {}}},
+				&admissionv1.MutatingWebhookConfiguration{}:   {Field: named(options.WebhookConfiguration)},
+				&admissionv1.ValidatingWebhookConfiguration{}: {Field: named(options.WebhookConfiguration)},
+			},
+		},
+		WebhookServer: ctrlwebhook.NewServer(ctrlwebhook.Options{
+			Port:    options.Port,
+			TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = keeper.GetCertificate }},
+		}),
+	})
+}
+
+func watchCertificate(mgr manager.Manager, keeper *certificate.Keeper) error {
+	whole := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
+	atStart := source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		queue.Add(reconcile.Request{})
+		return nil
+	})
+	expiry := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "gpuslice_webhook_certificate_expiry_timestamp_seconds",
+		Help: "When the served certificate ends, or 0 if there is none.",
+	}, func() float64 { return float64(max(keeper.Expiry().Unix(), 0)) })
+	return errors.Join(
+		builder.ControllerManagedBy(mgr).Named("certificate").
+			Watches(&corev1.Secret{}, whole).
+			Watches(&admissionv1.MutatingWebhookConfiguration{}, whole).
+			Watches(&admissionv1.ValidatingWebhookConfiguration{}, whole).
+			WatchesRawSource(atStart).
+			WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 10*time.Second)}).
+			Complete(keeper),
+		mgr.AddReadyzCheck("certificate", keeper.Ready),
+		metrics.Registry.Register(expiry),
+	)
+}
+
+func watchPolicies(ctx context.Context, mgr manager.Manager, store *policyStore) error {
+	informer, err := mgr.GetCache().GetInformer(ctx, &v1alpha1.GPUPolicy{})
+	if err != nil {
+		return fmt.Errorf("watching GPUPolicies, whose CRD must be installed: %w", err)
+	}
+	registration, err := informer.AddEventHandler(store)
+	if err != nil {
+		return err
+	}
+	store.synced = registration.HasSynced
+	itsNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, p client.Object) []reconcile.Request {
+		return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: p.GetNamespace()}}}
+	})
+	return errors.Join(
+		builder.ControllerManagedBy(mgr).Named("policy-status").Watches(&v1alpha1.GPUPolicy{}, itsNamespace).Complete(statusWriter{mgr.GetClient()}),
+		mgr.AddReadyzCheck("policies", func(*http.Request) error {
+			if !store.synced() {
+				return errors.New("the policies are not loaded yet")
+			}
+			return nil
+		}),
+	)
+}
