@@ -58,7 +58,7 @@ spec:
   - expression: >-
       oldObject != null || !(request.namespace in {{ include "gpuslice.webhook.excludedNamespaces" . }}) ||
       variables.keys.all(key, !object.metadata.?annotations[?key].hasValue() &&
-      object.spec.containers.all(c, !c.?resources.?limits[?key].hasValue()))
+      object.spec.containers.all(c, !dyn(c).?resources.?limits[?key].hasValue()))
     message: gpuslice leaves this namespace alone, so the pod gets no share
 ---
 apiVersion: admissionregistration.k8s.io/v1
