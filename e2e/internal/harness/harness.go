@@ -24,26 +24,33 @@ import (
 // Cluster is the package's sandbox, from Main on.
 var Cluster *sandbox.Sandbox
 
-// Main runs a package's tests in a sandbox that has the release installed, and
-// exits. If GPUSLICE_SANDBOX names a running sandbox, that one is used as it is.
+// Main is a package's TestMain: it calls Run, unless the package is LeftOut.
 func Main(m *testing.M, opts sandbox.Options, release sandbox.Release) {
 	flag.Parse()
-	ctrllog.SetLogger(logr.Discard())
-	if testing.Short() {
+	if LeftOut(opts.Mode) {
 		return
 	}
-	if opts.Mode == sandbox.WithKubelet && sandbox.BestMode() != sandbox.WithKubelet && os.Getenv("CI") == "" {
-		dir, _ := os.Getwd()
-		fmt.Printf("left out: the tests in %s run a kubelet, which needs root\n", dir)
-		return
-	}
-	if err := run(m, opts, release); err != nil {
+	if err := Run(m, opts, release); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 }
 
-func run(m *testing.M, opts sandbox.Options, release sandbox.Release) (err error) {
+// LeftOut reports whether tests that need such a sandbox are not to run: with
+// -short, or for want of root. In CI the want of root is left to fail.
+func LeftOut(mode sandbox.Mode) bool {
+	if mode == sandbox.WithKubelet && sandbox.BestMode() != mode && os.Getenv("CI") == "" {
+		dir, _ := os.Getwd()
+		fmt.Printf("left out: the tests in %s run a kubelet, which needs root\n", dir)
+		return true
+	}
+	return testing.Short()
+}
+
+// Run runs a package's tests in a sandbox that has the release installed. If
+// GPUSLICE_SANDBOX names a running sandbox, that one is used as it is.
+func Run(m *testing.M, opts sandbox.Options, release sandbox.Release) (err error) {
+	ctrllog.SetLogger(logr.Discard())
 	ctx := context.Background()
 	if name := os.Getenv("GPUSLICE_SANDBOX"); name != "" {
 		Cluster, err = sandbox.Attach(name)
