@@ -1,0 +1,84 @@
+{{- $component := list . "scheduler" -}}
+{{- $name := printf "%s-scheduler" (include "gpuslice.fullname" .) -}}
+{{- /* Vendors add a suffix to the version, as in v1.34.3-gke.1, which no image has. */ -}}
+{{- $tag := .Values.scheduler.image.tag | default (printf "v%s" (regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version)) -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "gpuslice.metadata" $component | nindent 2 }}
+spec:
+  replicas: {{ .Values.scheduler.replicas }}
+  selector:
+    matchLabels:
+      {{- include "gpuslice.selector" $component | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "gpuslice.labels" $component | nindent 8 }}
+      annotations:
+        checksum/config: {{ include "gpuslice.schedulerConfiguration" . | sha256sum }}
+    spec:
+      {{- include "gpuslice.controlPod" $component | nindent 6 }}
+      containers:
+      - name: kube-scheduler
+        image: {{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
+        imagePullPolicy: {{ .Values.image.pullPolicy }}
+        command: [kube-scheduler]
+        args:
+        - --config=/etc/gpuslice/config.yaml
+        - --authentication-skip-lookup
+        {{- range .Values.scheduler.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        # A scheduler is of no use without its extender. These two probes ask
+        # the extender, so that such a scheduler stops and gives up the lease.
+        startupProbe:
+          httpGet: {path: /readyz, port: 8081}
+          periodSeconds: 1
+          failureThreshold: 600
+        livenessProbe:
+          httpGet: {path: /readyz, port: 8081}
+          periodSeconds: 5
+          timeoutSeconds: 5
+        readinessProbe:
+          httpGet: {path: /readyz, port: 10259, scheme: HTTPS}
+          periodSeconds: 2
+          timeoutSeconds: 5
+        resources: {{ toJson .Values.scheduler.resources }}
+        {{- include "gpuslice.restricted" . | nindent 8 }}
+        volumeMounts:
+        - {name: config, mountPath: /etc/gpuslice, readOnly: true}
+      - name: extender
+        {{- include "gpuslice.image" (list . "extender") | nindent 8 }}
+        args:
+        - --bind-address=127.0.0.1:{{ .Values.extender.port | int }}
+        - --namespace={{ .Release.Namespace }}
+        - --lease-name={{ include "gpuslice.fullname" . }}-extender
+        - --strategy={{ .Values.extender.strategy }}
+        - --kube-api-qps={{ .Values.scheduler.qps }}
+        - --kube-api-burst={{ .Values.scheduler.burst | int }}
+        - --metrics-bind-address=:8080
+        - --health-probe-bind-address=:8081
+        - --zap-log-level={{ .Values.logLevel }}
+        {{- range .Values.extender.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        ports:
+        - {name: metrics, containerPort: 8080}
+        - {name: health, containerPort: 8081}
+        livenessProbe:
+          httpGet: {path: /healthz, port: health}
+          timeoutSeconds: 5
+        # A standby is ready too, so a rolling upgrade never waits for a lease.
+        readinessProbe:
+          httpGet: {path: /readyz, port: health}
+          periodSeconds: 2
+          timeoutSeconds: 5
+        resources: {{ toJson .Values.extender.resources }}
+        {{- include "gpuslice.restricted" . | nindent 8 }}
+      volumes:
+      - name: config
+        configMap:
+          name: {{ $name }}
+---
+{{ include "gpuslice.disruptionBudget" $component }}
