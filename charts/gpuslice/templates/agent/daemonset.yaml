@@ -1,0 +1,88 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "gpuslice.metadata" (list $ "agent") | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "gpuslice.selector" (list $ "agent") | nindent 6 }}
+  updateStrategy:
+    # No surge: two agents on one node would undo each other's pauses.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+  template:
+    metadata:
+      labels:
+        {{- include "gpuslice.labels" (list $ "agent") | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "gpuslice.fullname" . }}-agent
+      priorityClassName: {{ .Values.agent.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson (merge (dict "gpuslice.dev/enabled" "true") .Values.agent.nodeSelector) }}
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      # The driver lists only the processes in its caller's pid namespace.
+      hostPID: true
+      containers:
+      - name: agent
+        {{- include "gpuslice.image" (list $ "agent") | nindent 8 }}
+        args:
+        - --node-name=$(NODE_NAME)
+        - --driver-root=/driver-root
+        - --state-dir=/state
+        - {{ printf "--nri-socket=/nri/%s" (base .Values.agent.nriSocket) | quote }}
+        - {{ printf "--hand-over=%s" .Values.handOver.mode | quote }}
+        - {{ printf "--cdi-kind=%s" .Values.handOver.cdiKind | quote }}
+        - {{ printf "--runtime-class=%s" .Values.handOver.runtimeClassName | quote }}
+        - {{ printf "--interval=%v" .Values.agent.interval | quote }}
+        - {{ printf "--idle-interval=%v" .Values.agent.idleInterval | quote }}
+        - {{ printf "--unified-memory=%v" .Values.agent.unifiedMemory | quote }}
+        - {{ printf "--zap-log-level=%s" .Values.logLevel | quote }}
+        {{- range .Values.agent.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        env:
+        - name: NODE_NAME
+          valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+        ports:
+        - {name: metrics, containerPort: 8080}
+        - {name: health, containerPort: 8081}
+        startupProbe:
+          httpGet: {path: /readyz, port: health}
+          periodSeconds: 1
+          # An agent that cannot reach the API server still holds limits, so it is never ended for that.
+          failureThreshold: 2147483647
+        livenessProbe:
+          httpGet: {path: /healthz, port: health}
+          periodSeconds: 30
+          timeoutSeconds: 10
+        resources: {{ toJson .Values.agent.resources }}
+        securityContext:
+          # To open the cards, signal other containers' processes and write their cgroups.
+          privileged: true
+          runAsUser: 0
+          readOnlyRootFilesystem: true
+        volumeMounts:
+        # The GPU Operator mounts its driver after the agent may have started.
+        - {name: driver-root, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
+        - {name: cgroups, mountPath: /sys/fs/cgroup}
+        - {name: nri, mountPath: /nri, readOnly: true}
+        - {name: state, mountPath: /state}
+        {{- if eq .Values.handOver.mode "CDI" }}
+        - {name: cdi-static, mountPath: /etc/cdi, readOnly: true}
+        - {name: cdi-dynamic, mountPath: /var/run/cdi, readOnly: true}
+        {{- end }}
+      volumes:
+      - name: driver-root
+        hostPath: {path: {{ quote .Values.agent.driverRoot }}, type: DirectoryOrCreate}
+      - name: cgroups
+        hostPath: {path: /sys/fs/cgroup, type: Directory}
+      # The folder, because the runtime makes the socket anew each time it starts.
+      - name: nri
+        hostPath: {path: {{ dir .Values.agent.nriSocket | quote }}, type: DirectoryOrCreate}
+      - name: state
+        emptyDir: {}
+      {{- if eq .Values.handOver.mode "CDI" }}
+      - name: cdi-static
+        hostPath: {path: /etc/cdi, type: DirectoryOrCreate}
+      - name: cdi-dynamic
+        hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+      {{- end }}

@@ -1,0 +1,32 @@
+{{- $name := printf "%s-agent" (include "gpuslice.fullname" .) -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "gpuslice.metadata" (list $ "agent") | nindent 2 }}
+---
+# RBAC cannot say "on its own node". The admission policy of the same name does, for every write.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "gpuslice.labels" (list $ "agent") | nindent 4 }}
+rules:
+- {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+- {apiGroups: [gpuslice.dev], resources: [gpunodes], verbs: [get, list, watch, create]}
+- {apiGroups: [gpuslice.dev], resources: [gpunodes/status], verbs: [update]}
+{{- with .Values.handOver.runtimeClassName }}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], resourceNames: [{{ quote . }}], verbs: [list, watch]}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "gpuslice.labels" (list $ "agent") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}

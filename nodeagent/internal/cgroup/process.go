@@ -1,0 +1,148 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/prometheus/procfs"
+)
+
+// ErrGone means that a process has ended, or is no longer where it was found.
+var ErrGone = errors.New("the process is gone")
+
+// Process is one process, and never a later one with the same pid. It holds a
+// pidfd; on kernels that have none, its start time tells the two apart.
+type Process struct {
+	Owner
+	PID int
+	// InnerPID is the pid that the process has in its container.
+	InnerPID int
+	Name     string
+	// LimitDir is the folder of its container's cgroup, as the driver wants it.
+	LimitDir string
+
+	tree    *Tree
+	handle  *os.Process
+	started uint64
+}
+
+// Find returns the process that has the pid now. The caller closes it.
+func (t *Tree) Find(pid int) (*Process, error) {
+	if pid <= 0 {
+		return nil, ErrGone
+	}
+	// The handle comes first: if it is still alive at the end, all that was read in between is its own.
+	handle, err := os.FindProcess(pid)
+	if err != nil {
+		return nil, err
+	}
+	p := &Process{PID: pid, InnerPID: pid, tree: t, handle: handle}
+	if err = p.read(); gone(err) || !p.Alive() {
+		err = ErrGone
+	}
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Process) read() error {
+	proc, err := procfs.NewProc(p.PID)
+	if err != nil {
+		return err
+	}
+	stat, err := proc.Stat()
+	if err != nil {
+		return err
+	}
+	p.Name, p.started = stat.Comm, stat.Starttime
+	if status, err := proc.NewStatus(); err == nil && len(status.NSpids) > 0 {
+		p.InnerPID = int(status.NSpids[len(status.NSpids)-1])
+	}
+	in, err := readMembership(p.PID)
+	if err != nil {
+		return err
+	}
+	p.Owner = p.tree.owner(in)
+	_, p.LimitDir = ownerOf(p.tree.limits.folder(in[p.tree.limits.controller]))
+	return nil
+}
+
+// Alive reports whether the pid still names this process.
+func (p *Process) Alive() bool {
+	err := p.handle.Signal(syscall.Signal(0))
+	return err == nil || errors.Is(err, syscall.EPERM)
+}
+
+// Kill ends the process, if it is still in the container in which it was found.
+func (p *Process) Kill() error {
+	if _, err := p.prove(); err != nil {
+		return err
+	}
+	err := p.handle.Kill()
+	if gone(err) {
+		return ErrGone
+	}
+	return err
+}
+
+// Close releases the pidfd.
+func (p *Process) Close() { _ = p.handle.Release() }
+
+// String names the process for its owner and for the node's admin.
+func (p *Process) String() string {
+	return fmt.Sprintf("%q (pid %d, on the node %d)", p.Name, p.InnerPID, p.PID)
+}
+
+// prove checks that the pid names this process, and that it is in its container.
+func (p *Process) prove() (membership, error) {
+	if p.Owner == (Owner{}) {
+		return nil, fmt.Errorf("process %d is in no container", p.PID)
+	}
+	in, err := readMembership(p.PID)
+	if err != nil || p.tree.owner(in) != p.Owner {
+		return nil, ErrGone
+	}
+	proc, err := procfs.NewProc(p.PID)
+	if err != nil {
+		return nil, ErrGone
+	}
+	if stat, err := proc.Stat(); err != nil || stat.Starttime != p.started || !p.Alive() {
+		return nil, ErrGone
+	}
+	return in, nil
+}
+
+// membership is a process's cgroup by controller. The key of the v2 hierarchy is empty.
+type membership map[string]string
+
+func readMembership(pid int) (membership, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	return parseMembership(string(text)), err
+}
+
+func parseMembership(text string) membership {
+	in := membership{}
+	for line := range strings.Lines(text) {
+		if fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(fields) == 3 {
+			for controller := range strings.SplitSeq(fields[1], ",") {
+				in[controller] = fields[2]
+			}
+		}
+	}
+	return in
+}
+
+func (t *Tree) owner(in membership) Owner {
+	cgroup, found := in[t.freezer.controller]
+	if !found {
+		// The tree is not mounted, so it was taken for v1 on a v2 node.
+		cgroup = in[""]
+	}
+	owner, _ := ownerOf(t.freezer.folder(cgroup))
+	return owner
+}

@@ -1,0 +1,176 @@
+package gpu
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+)
+
+type card struct {
+	driver *driver
+	device nvml.Device
+}
+
+// describe learns what the card can do by trying it: no table of architectures is ever complete.
+func (c *card) describe() (info Info, err error) {
+	var ret nvml.Return
+	if info.UUID, ret = c.device.GetUUID(); ret != nvml.SUCCESS {
+		return info, check("reading the UUID", ret)
+	}
+	if c.driver.has("nvmlDeviceGetName") {
+		info.Model, _ = c.device.GetName()
+	}
+	if c.driver.has("nvmlDeviceGetMigMode") {
+		current, _, ret := c.device.GetMigMode()
+		info.MIG = ret == nvml.SUCCESS && current == nvml.DEVICE_MIG_ENABLE
+	}
+	info.TotalBytes, info.ReservedBytes, err = c.memory()
+	if _, err = supported(err); err != nil || info.MIG {
+		return info, err
+	}
+	_, err = c.Processes()
+	if info.ListsProcesses, err = supported(err); err != nil {
+		return info, err
+	}
+	// A card that fails only here can still hold memory limits.
+	_, err = c.Activity(0)
+	info.SamplesProcesses = !errors.Is(err, ErrUnsupported)
+	return info, nil
+}
+
+func (c *card) memory() (total, reserved uint64, err error) {
+	if c.driver.has("nvmlDeviceGetMemoryInfo_v2") {
+		if m, ret := c.device.GetMemoryInfo_v2(); ret == nvml.SUCCESS {
+			return m.Total, min(m.Reserved, m.Total), nil
+		} else if ret != nvml.ERROR_ARGUMENT_VERSION_MISMATCH && ret != nvml.ERROR_FUNCTION_NOT_FOUND {
+			return 0, 0, check("reading the memory size", ret)
+		}
+	}
+	// Drivers from before the second version don't tell their reserve.
+	if c.driver.object.Lookup("nvmlDeviceGetMemoryInfo") != nil {
+		return 0, 0, ErrUnsupported
+	}
+	m, ret := c.device.GetMemoryInfo()
+	return m.Total, 0, check("reading the memory size", ret)
+}
+
+func (c *card) Processes() ([]Process, error) {
+	compute, err := c.list("nvmlDeviceGetComputeRunningProcesses", c.device.GetComputeRunningProcesses)
+	if err != nil {
+		return nil, err
+	}
+	graphics, err := c.list("nvmlDeviceGetGraphicsRunningProcesses", c.device.GetGraphicsRunningProcesses)
+	if _, err := supported(err); err != nil {
+		return nil, err
+	}
+	mps, err := c.list("nvmlDeviceGetMPSComputeRunningProcesses", c.device.GetMPSComputeRunningProcesses)
+	if _, err := supported(err); err != nil {
+		return nil, err
+	}
+	return mergeLists(append(compute, graphics...), mps), nil
+}
+
+func (c *card) list(symbol string, call func() ([]nvml.ProcessInfo, nvml.Return)) ([]nvml.ProcessInfo, error) {
+	if !c.driver.has(symbol) {
+		return nil, ErrUnsupported
+	}
+	list, ret := call()
+	return list, check("listing processes", ret)
+}
+
+// mergeLists takes the largest figure for each process, because every list
+// that names a process gives all of its memory.
+func mergeLists(plain, mps []nvml.ProcessInfo) []Process {
+	merged := make([]Process, 0, len(plain)+len(mps))
+	for n, entry := range append(plain, mps...) {
+		if entry.Pid == 0 {
+			continue
+		}
+		i := slices.IndexFunc(merged, func(p Process) bool { return p.PID == int(entry.Pid) })
+		if i < 0 {
+			i, merged = len(merged), append(merged, Process{PID: int(entry.Pid), Unmeasured: true})
+		}
+		p := &merged[i]
+		p.MPS = p.MPS || n >= len(plain)
+		if entry.UsedGpuMemory != math.MaxUint64 {
+			p.Bytes, p.Unmeasured = max(p.Bytes, entry.UsedGpuMemory), false
+		}
+	}
+	return merged
+}
+
+func (c *card) Activity(after Cursor) (Activity, error) {
+	if !c.driver.has("nvmlDeviceGetUtilizationRates", "nvmlDeviceGetProcessUtilization") {
+		return Activity{}, ErrUnsupported
+	}
+	rates, ret := c.device.GetUtilizationRates()
+	if err := check("reading utilisation", ret); err != nil {
+		return Activity{}, err
+	}
+	// Cursors are times. One from the future, after the clock was set back, would hide all samples.
+	if after > Cursor(time.Now().Add(time.Second).UnixMicro()) {
+		after = 0
+	}
+	samples, err := c.samples(after)
+	return splitActivity(rates.Gpu, samples, after), err
+}
+
+func (c *card) samples(after Cursor) (samples []nvml.ProcessUtilizationSample, err error) {
+	// go-nvml slices past its buffer if the count grows between its two calls.
+	defer func() {
+		if problem := recover(); problem != nil {
+			samples, err = nil, fmt.Errorf("reading utilisation by process: %v", problem)
+		}
+	}()
+	samples, ret := c.device.GetProcessUtilization(uint64(after))
+	if ret == nvml.ERROR_NOT_FOUND || ret == nvml.ERROR_INSUFFICIENT_SIZE {
+		return nil, nil
+	}
+	return samples, check("reading utilisation by process", ret)
+}
+
+// splitActivity divides the card's busy time in the ratio of the samples.
+// Drivers differ in how many samples they give for a process, so only that ratio can be trusted.
+func splitActivity(busyPercent uint32, samples []nvml.ProcessUtilizationSample, after Cursor) Activity {
+	a := Activity{Busy: float64(min(busyPercent, 100)) / 100, ByPID: map[int]float64{}, Next: after}
+	var total float64
+	for _, s := range samples {
+		if s.Pid == 0 || s.SmUtil == 0 || s.SmUtil > 100 || Cursor(s.TimeStamp) <= after {
+			continue
+		}
+		a.Next = max(a.Next, Cursor(s.TimeStamp))
+		a.ByPID[int(s.Pid)] += float64(s.SmUtil)
+		total += float64(s.SmUtil)
+	}
+	for pid := range a.ByPID {
+		a.ByPID[pid] *= a.Busy / total
+	}
+	return a
+}
+
+func (c *card) hasLimits() bool {
+	return c.driver.has("nvmlDeviceSetMemoryLimits_v1", "nvmlDeviceGetMemoryLimits_v1")
+}
+
+func (c *card) SetLimit(cgroupDir string, bytes uint64) error {
+	if !c.hasLimits() {
+		return ErrUnsupported
+	}
+	// A soft limit would be added to every ancestor's dmem.min, and stay there after the cgroup is gone.
+	return check("setting the cgroup's limit", c.device.SetMemoryLimits_v1(cgroupDir, 0, bytes))
+}
+
+func (c *card) Charged(cgroupDir string) (uint64, error) {
+	if !c.hasLimits() {
+		return 0, ErrUnsupported
+	}
+	limits, ret := c.device.GetMemoryLimits_v1(cgroupDir)
+	if ret == nvml.ERROR_NOT_FOUND || ret == nvml.SUCCESS && limits.HardLimit == math.MaxUint64 {
+		return 0, ErrNoLimit
+	}
+	return limits.CurrentUsed, check("reading the cgroup's limit", ret)
+}

@@ -1,0 +1,93 @@
+// Package gpu puts NVML behind two small interfaces. It is the only package
+// that uses cgo, and it hides the driver's oddities from the rest of the agent.
+//
+// Any call may block for as long as the driver likes, and all are safe for
+// concurrent use.
+package gpu
+
+import (
+	"errors"
+	"time"
+)
+
+var (
+	// ErrUnsupported means that the driver or the card lacks a feature.
+	ErrUnsupported = errors.New("not supported")
+	// ErrLost means that the card is out of reach until it is reset.
+	ErrLost = errors.New("the card is lost")
+	// ErrNoLimit means that the driver holds no limit for a cgroup.
+	ErrNoLimit = errors.New("no limit is set")
+	// ErrReplaced means that another driver was installed after this process
+	// had loaded one. Only a new process can load it.
+	ErrReplaced = errors.New("the driver library was replaced")
+)
+
+// Driver is NVIDIA's driver.
+type Driver interface {
+	// Version returns the driver's version, or nothing if it doesn't tell.
+	Version() string
+	// Count returns the number of installed cards.
+	Count() (int, error)
+	// Card asks a card what it is and what it can do, and subscribes to its faults.
+	Card(index int) (Card, Info, error)
+	// Distances returns the distance between each two of the first count
+	// cards, or nil if the driver doesn't tell them all.
+	Distances(count int) [][]int32
+	// NextFault waits a few seconds for a fault. It returns nil if none came.
+	NextFault() (*Fault, error)
+}
+
+// Card is one GPU.
+type Card interface {
+	// Processes lists each process that holds the card, once.
+	Processes() ([]Process, error)
+	// Activity tells who used the card after the cursor. Zero asks for all that the driver remembers.
+	Activity(after Cursor) (Activity, error)
+	// SetLimit makes allocations fail once a cgroup's processes hold that many bytes.
+	SetLimit(cgroupDir string, bytes uint64) error
+	// Charged returns the bytes that count against a cgroup's limit, or ErrNoLimit.
+	Charged(cgroupDir string) (uint64, error)
+}
+
+// Info is what a card says of itself.
+type Info struct {
+	UUID, Model string
+	// TotalBytes is zero for a card that reports no size.
+	TotalBytes, ReservedBytes uint64
+	MIG                       bool
+	// ListsProcesses and SamplesProcesses tell whether Processes and Activity work.
+	ListsProcesses, SamplesProcesses bool
+}
+
+// Process is a process that holds a card.
+type Process struct {
+	PID int
+	// Bytes is zero where the driver gives no figure, and then Unmeasured is set.
+	Bytes      uint64
+	Unmeasured bool
+	// MPS marks a client of the Multi-Process Service.
+	MPS bool
+}
+
+// Cursor is a place in the driver's ring of utilisation samples.
+type Cursor uint64
+
+// Activity is a card's recent use.
+type Activity struct {
+	// Busy is the part of the time in which a kernel ran, from 0 to 1.
+	Busy float64
+	// ByPID splits Busy among processes. It is empty if the driver took no new sample.
+	ByPID map[int]float64
+	// Next is the cursor for the next call.
+	Next Cursor
+}
+
+// Fault is an error of the hardware or the driver, as opposed to one of a workload.
+type Fault struct {
+	// UUID is empty if the card no longer tells it.
+	UUID string
+	Xid  uint64
+}
+
+// faultWait bounds one wait for a fault.
+const faultWait = 5 * time.Second

@@ -1,0 +1,148 @@
+// Package nri is the agent's plugin in the container runtime. It makes the
+// last check before a share container is created, adds its cards, and has the
+// driver's limit set before its first process runs.
+package nri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/containerd/nri/pkg/stub"
+	"github.com/go-logr/logr"
+
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
+)
+
+const (
+	// pluginName is what the webhook asks for among a pod's required plugins.
+	pluginName  = "gpuslice"
+	pluginIndex = "50"
+	// handshake bounds the time from connecting to being told of all containers.
+	handshake = 30 * time.Second
+	// The pause between two attempts to connect doubles from minRetry to maxRetry.
+	minRetry, maxRetry = 100 * time.Millisecond, 3 * time.Second
+)
+
+// ErrStarting is the state of a plugin whose first attempt to connect is not over.
+var ErrStarting = errors.New("still connecting")
+
+// Config is all that a Plugin needs.
+type Config struct {
+	Socket string
+	// CDIKind is the kind of the devices that are added. If it is empty, cards are handed over by another route.
+	CDIKind string
+	Roster  *roster.Roster
+	Cgroups *cgroup.Tree
+	// Limit is called for each share container before its first process, which has the pid, runs.
+	Limit  func(c roster.Container, pid int)
+	Report func(roster.Incident)
+	// Changed is told whether the plugin is connected, whenever Err changes.
+	Changed func(connected bool)
+	Log     logr.Logger
+}
+
+// Plugin keeps a connection to the runtime.
+type Plugin struct {
+	config Config
+
+	mu  sync.Mutex
+	err error
+}
+
+// New returns a Plugin that is not yet connected.
+func New(config Config) *Plugin { return &Plugin{config: config, err: ErrStarting} }
+
+// Err returns why the plugin is not at work, or nil if it is.
+func (p *Plugin) Err() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.err
+}
+
+func (p *Plugin) setErr(err error) {
+	if fmt.Sprint(err) == fmt.Sprint(p.Err()) {
+		return
+	}
+	if err == nil {
+		p.config.Log.Info("Connected to the container runtime")
+	} else {
+		p.config.Log.Info("Not connected to the container runtime", "cause", err.Error())
+		// Nothing more will be heard of these containers, and the API server knows them too.
+		p.config.Roster.SetRunning(nil)
+	}
+	p.mu.Lock()
+	p.err = err
+	p.mu.Unlock()
+	p.config.Changed(err == nil)
+}
+
+// Run connects, and connects again whenever the runtime has been away, until ctx ends.
+func (p *Plugin) Run(ctx context.Context) {
+	for retry := minRetry; ; retry = min(2*retry, maxRetry) {
+		err := p.serve(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if p.Err() == nil {
+			retry = minRetry
+		}
+		p.setErr(err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retry):
+		}
+	}
+}
+
+// serve runs one connection, and returns why it ended.
+func (p *Plugin) serve(ctx context.Context) error {
+	conn, err := (&net.Dialer{}).DialContext(ctx, "unix", p.config.Socket)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+
+	h := &hooks{Config: p.config, synchronized: make(chan struct{}), end: end}
+	s, err := stub.New(h, stub.WithConnection(conn), stub.WithPluginName(pluginName), stub.WithPluginIdx(pluginIndex),
+		stub.WithLogger(stubLogger{p.config.Log}),
+		stub.WithOnClose(func() { end(errors.New("the runtime closed the connection")) }))
+	if err != nil {
+		return err
+	}
+	// The stub waits for ever for a runtime that stops in the middle of the handshake, so nothing waits for the stub.
+	go func() { end(s.Run(ctx)) }()
+	select {
+	case <-h.synchronized:
+		p.setErr(nil)
+	case <-time.After(handshake):
+		end(errors.New("the runtime did not finish the handshake"))
+	case <-ctx.Done():
+	}
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+// stubLogger shows the stub's messages at debug level: whatever matters also ends the connection.
+type stubLogger struct{ log logr.Logger }
+
+func (l stubLogger) Debugf(context.Context, string, ...any) {}
+
+func (l stubLogger) Infof(_ context.Context, format string, args ...any) {
+	l.log.V(1).Info(fmt.Sprintf(format, args...))
+}
+
+func (l stubLogger) Warnf(ctx context.Context, format string, args ...any) {
+	l.Infof(ctx, format, args...)
+}
+
+func (l stubLogger) Errorf(ctx context.Context, format string, args ...any) {
+	l.Infof(ctx, format, args...)
+}

@@ -1,0 +1,56 @@
+package roster
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+)
+
+const checkpointVersion = 1
+
+type checkpoint struct {
+	Version int               `json:"version"`
+	Pods    map[string]*entry `json:"pods"`
+}
+
+// Save replaces the checkpoint in one step. It is not synced to disk, because
+// no container outlives the machine's page cache.
+func (r *Roster) Save(file string) error {
+	r.mu.Lock()
+	text, err := json.Marshal(checkpoint{Version: checkpointVersion, Pods: r.pods})
+	r.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(file+".new", text, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(file+".new", file)
+}
+
+// Load fills a new Roster from a checkpoint, if there is one.
+func (r *Roster) Load(file string) error {
+	text, err := os.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var saved checkpoint
+	if err := json.Unmarshal(text, &saved); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	if saved.Version != checkpointVersion {
+		return fmt.Errorf("%s: version is %d, and this release reads version %d", file, saved.Version, checkpointVersion)
+	}
+	r.update(func() {
+		for _, e := range saved.Pods {
+			if e != nil && e.Pod != nil {
+				r.pods[e.Pod.UID] = e
+			}
+		}
+	})
+	return nil
+}

@@ -1,0 +1,26 @@
+package roster
+
+// Incident is something that a pod's owner must be told.
+type Incident struct {
+	Pod     *Pod
+	Reason  Reason
+	Message string
+}
+
+// Reason is the kind of an Incident, and the reason of its Event.
+type Reason string
+
+const (
+	// MemoryKilled is a process that was killed because its container passed the memory limit.
+	MemoryKilled Reason = "GPUMemoryKilled"
+	// MemoryExceeded is a container that is past its memory limit and still runs.
+	MemoryExceeded Reason = "GPUMemoryExceeded"
+	// ComputeExceeded is a container that takes a neighbour's compute, and whose policy is only to warn.
+	ComputeExceeded Reason = "GPUComputeExceeded"
+	// Refused is a container that failed the last check.
+	Refused Reason = "GPUShareRefused"
+	// CardMissing is a container that was created without its card.
+	CardMissing Reason = "GPUCardMissing"
+	// WeakEnforcement is a pod whose share is held less firmly than it asked for.
+	WeakEnforcement Reason = "GPUWeakEnforcement"
+)

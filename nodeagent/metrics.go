@@ -1,0 +1,149 @@
+package nodeagent
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+)
+
+// series describes one metric.
+type series struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+}
+
+func gauge(name, help string, labels ...string) series {
+	return series{prometheus.NewDesc("gpuslice_"+name, help, labels, nil), prometheus.GaugeValue}
+}
+
+func counter(name, help string, labels ...string) series {
+	return series{prometheus.NewDesc("gpuslice_"+name, help, labels, nil), prometheus.CounterValue}
+}
+
+var (
+	cardInfo    = gauge("card_info", "Always 1. The labels describe the card.", "uuid", "index", "model", "memory_level", "compute_level")
+	cardHealthy = gauge("card_healthy", "0 while the card is lost, silent or recently faulted, else 1.", "uuid")
+	cardUsable  = gauge("card_memory_usable_bytes", "The card's memory less the driver's reserve.", "uuid")
+	cardUsed    = gauge("card_memory_used_bytes", "Memory held by all of the card's processes.", "uuid")
+	cardForeign = gauge("card_memory_foreign_bytes", "Memory held by processes that belong to no share.", "uuid")
+	cardBusy    = gauge("card_utilization_ratio", "The part of the time in which a kernel ran.", "uuid")
+	cardSampled = gauge("card_last_sample_timestamp_seconds", "When the card's processes were last listed.", "uuid")
+	cardKills   = counter("card_kills_total", "Processes killed on the card. It outlives their pods.", "uuid")
+
+	containerLabels      = []string{"namespace", "pod", "container"}
+	grantLabels          = []string{"namespace", "pod", "container", "uuid"}
+	containerLimit       = gauge("container_memory_limit_bytes", "The container's memory limit on the card.", grantLabels...)
+	containerUsed        = gauge("container_memory_used_bytes", "Memory held by the container's processes on the card.", grantLabels...)
+	containerShare       = gauge("container_compute_share_ratio", "The part of the card's time that is reserved for the container.", grantLabels...)
+	containerBusy        = gauge("container_utilization_ratio", "The part of the card's time that the container used.", grantLabels...)
+	containerEquivalents = gauge("container_card_equivalents", "The larger of the container's parts of the card's memory and compute, for chargeback.", grantLabels...)
+	containerThrottled   = counter("container_throttled_seconds_total", "Time for which the container's GPU processes were paused.", containerLabels...)
+	containerKills       = counter("container_kills_total", "Processes of the container that were killed.", containerLabels...)
+
+	driverUp     = gauge("agent_driver_up", "1 while NVIDIA's driver answers, else 0.")
+	nriConnected = gauge("agent_nri_connected", "1 while the agent is plugged into the container runtime, else 0.")
+)
+
+// collector makes each scrape from the present state, so that series go with their card or pod.
+type collector struct {
+	pods      *roster.Roster
+	cards     *warden.Warden
+	pluginErr func() error
+}
+
+// scrape takes the samples of one scrape.
+type scrape chan<- prometheus.Metric
+
+func (out scrape) put(s series, value float64, labels ...string) {
+	metric, err := prometheus.NewConstMetric(s.desc, s.kind, value, labels...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(s.desc, err)
+	}
+	out <- metric
+}
+
+// Describe names no metric, which makes this an unchecked collector: its series come and go.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	out := scrape(metrics)
+	inventory, _ := c.cards.Inventory()
+	out.put(driverUp, oneIf(inventory.DriverErr == nil))
+	out.put(nriConnected, oneIf(c.pluginErr() == nil))
+	cards := map[string]sampledCard{}
+	for _, card := range inventory.Cards {
+		if card.UUID != "" {
+			cards[card.UUID] = sampledCard{card, c.cards.CardUse(card.UUID)}
+			out.card(cards[card.UUID])
+		}
+	}
+	// A pod that was deleted by force can still run beside its successor of the same name.
+	seen := map[[2]string]bool{}
+	for _, member := range c.pods.Members() {
+		if name := [2]string{member.Namespace, member.Name}; !seen[name] {
+			seen[name] = true
+			c.collectPod(out, member, cards)
+		}
+	}
+}
+
+type sampledCard struct {
+	v1alpha1.Card
+	warden.CardUse
+}
+
+// card leaves out what the card does not tell, rather than show zero.
+func (out scrape) card(c sampledCard) {
+	out.put(cardInfo, 1, c.UUID, strconv.Itoa(int(c.Index)), c.Model, string(c.Levels.Memory), string(c.Levels.Compute))
+	out.put(cardHealthy, oneIf(c.State != v1alpha1.CardUnhealthy), c.UUID)
+	out.put(cardUsable, float64(c.UsableMemoryMiB*share.MiB), c.UUID)
+	out.put(cardKills, float64(c.Kills), c.UUID)
+	if !c.At.IsZero() {
+		out.put(cardUsed, float64(c.UsedBytes), c.UUID)
+		out.put(cardForeign, float64(c.ForeignMemoryMiB*share.MiB), c.UUID)
+		out.put(cardSampled, float64(c.At.UnixMilli())/1000, c.UUID)
+	}
+	if c.Sampled {
+		out.put(cardBusy, c.Busy, c.UUID)
+	}
+}
+
+func (c collector) collectPod(out scrape, pod roster.Member, cards map[string]sampledCard) {
+	for _, container := range pod.Limits.Containers {
+		tally := c.cards.Tally(pod.UID, container.Name)
+		out.put(containerKills, float64(tally.Kills), pod.Namespace, pod.Name, container.Name)
+		out.put(containerThrottled, tally.Throttled.Seconds(), pod.Namespace, pod.Name, container.Name)
+		if !slices.Contains(pod.Current, container.Name) {
+			continue
+		}
+		for _, grant := range pod.Allocation.Grants(container.Name) {
+			labels := []string{pod.Namespace, pod.Name, container.Name, grant.UUID}
+			card, compute := cards[grant.UUID], float64(grant.ComputeMilli)/share.WholeCompute
+			bytes, busy := c.cards.ContainerUse(pod.UID, container.Name, grant.UUID)
+			out.put(containerLimit, float64(grant.MemoryMiB*share.MiB), labels...)
+			out.put(containerShare, compute, labels...)
+			if card.UsableMemoryMiB > 0 {
+				out.put(containerEquivalents, max(compute, float64(grant.MemoryMiB)/float64(card.UsableMemoryMiB)), labels...)
+			}
+			if !card.At.IsZero() {
+				out.put(containerUsed, float64(bytes), labels...)
+			}
+			if card.Sampled {
+				out.put(containerBusy, busy, labels...)
+			}
+		}
+	}
+}
+
+func oneIf(is bool) float64 {
+	if is {
+		return 1
+	}
+	return 0
+}

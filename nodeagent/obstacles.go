@@ -1,0 +1,92 @@
+package nodeagent
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	"tags.cncf.io/container-device-interface/pkg/cdi"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+)
+
+// rivalResources are those under which NVIDIA's device plugin hands out whole and time-sliced cards.
+var rivalResources = []corev1.ResourceName{share.ResourceNVIDIA, share.ResourceNVIDIA + ".shared"}
+
+// rivals finds another party that gives out the node's cards, or pods that it has given one.
+func rivals(node *corev1.Node, pods []corev1.Pod) []obstacle {
+	const reason = "RivalDevicePlugin"
+	for _, name := range rivalResources {
+		if amount := node.Status.Allocatable[name]; !amount.IsZero() {
+			return []obstacle{{reason, fmt.Sprintf(
+				"The node also advertises %s: %v, so a card could be given out twice. Take NVIDIA's device plugin off this node (under the GPU Operator, label it nvidia.com/gpu.deploy.device-plugin=false), or remove the label %s",
+				name, &amount, share.EnabledLabel)}}
+		}
+	}
+	var holders []string
+	for i := range pods {
+		pod := &pods[i]
+		if pod.Status.Phase == corev1.PodRunning && slices.ContainsFunc(pod.Spec.Containers, holdsRivalCard) {
+			holders = append(holders, pod.Namespace+"/"+pod.Name)
+		}
+	}
+	if len(holders) == 0 {
+		return nil
+	}
+	return []obstacle{{reason, fmt.Sprintf("Pod %s still holds a card from NVIDIA's device plugin. Let it finish, or drain the node", slices.Min(holders))}}
+}
+
+func holdsRivalCard(c corev1.Container) bool {
+	return slices.ContainsFunc(rivalResources, func(name corev1.ResourceName) bool {
+		amount := c.Resources.Limits[name]
+		return !amount.IsZero()
+	})
+}
+
+// runtimeObstacles checks the Env hand-over. class is nil if the named RuntimeClass does not exist.
+func runtimeObstacles(node *corev1.Node, name string, class *nodev1.RuntimeClass) []obstacle {
+	if class == nil {
+		return []obstacle{{"RuntimeClassMissing", fmt.Sprintf(
+			"There is no RuntimeClass %q, so nothing would give containers their cards. Create it for NVIDIA's container runtime, or set the chart's handOver.runtimeClassName or handOver.mode", name)}}
+	}
+	// Older runtimes list no handlers at all.
+	handlers := node.Status.RuntimeHandlers
+	if len(handlers) > 0 && !slices.ContainsFunc(handlers, func(h corev1.NodeRuntimeHandler) bool { return h.Name == class.Handler }) {
+		return []obstacle{{"RuntimeHandlerMissing", fmt.Sprintf(
+			"The node's container runtime has no handler %q, which RuntimeClass %q names. Run nvidia-ctk runtime configure on the node, and restart the runtime", class.Handler, name)}}
+	}
+	return nil
+}
+
+// nriObstacles checks the plugin's half of the CDI hand-over.
+func nriObstacles(pluginErr error) []obstacle {
+	if pluginErr == nil {
+		return nil
+	}
+	return []obstacle{{"NRIUnavailable", fmt.Sprintf(
+		"The agent cannot plug into the container runtime: %v. Enable NRI in containerd 2.1+ or CRI-O 1.34+ and check the chart's agent.nriSocket, or set handOver.mode to Env", pluginErr)}}
+}
+
+// withoutDevice returns, by UUID, why the runtime could not add a card.
+func withoutDevice(specs *cdi.Cache, kind string, cards []v1alpha1.Card) map[string]string {
+	missing := map[string]string{}
+	for _, card := range cards {
+		device := kind + "=" + card.UUID
+		if specs.GetDevice(device) != nil {
+			continue
+		}
+		why := fmt.Sprintf("no CDI spec has the device %s; run nvidia-ctk cdi generate --device-name-strategy=uuid on the node, or set the chart's handOver.cdiKind", device)
+		problems := specs.GetErrors()
+		for _, file := range slices.Sorted(maps.Keys(problems)) {
+			if _, isDir := specs.GetSpecDirErrors()[file]; !isDir {
+				why += fmt.Sprintf(" (%s is not valid: %v)", file, problems[file][0])
+				break
+			}
+		}
+		missing[card.UUID] = why
+	}
+	return missing
+}

@@ -1,0 +1,84 @@
+package nodeagent
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"tags.cncf.io/container-device-interface/pkg/parser"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+)
+
+// minInterval keeps a mistyped unit from making the loop spin.
+const minInterval = 100 * time.Millisecond
+
+// Options are the agent's settings. They are set through flags.
+type Options struct {
+	nodeName                           string
+	driverRoot, cgroupRoot, stateDir   string
+	handOver, runtimeClass             string
+	cdiKind, cdiDirs, nriSocket        string
+	interval, idleInterval, faultQuiet time.Duration
+	unifiedMemory                      string
+	metricsAddress, healthAddress      string
+}
+
+// BindFlags declares a flag for each setting, and sets its default.
+func (o *Options) BindFlags(flags *flag.FlagSet) {
+	flags.StringVar(&o.nodeName, "node-name", "", "The name of this node. Required.")
+	flags.StringVar(&o.driverRoot, "driver-root", "/", "The folder under which NVIDIA's driver is installed.")
+	flags.StringVar(&o.cgroupRoot, "cgroup-root", "/sys/fs/cgroup", "Where the node's cgroups are mounted.")
+	flags.StringVar(&o.stateDir, "state-dir", "", "A folder in which to remember the node's shares, for a restart while the API server is down. Empty remembers nothing.")
+	flags.StringVar(&o.handOver, "hand-over", string(v1alpha1.HandOverCDI), "How containers get their cards: CDI or Env.")
+	flags.StringVar(&o.runtimeClass, "runtime-class", "nvidia", "Env: the RuntimeClass of NVIDIA's container runtime. Empty if that is the node's default runtime.")
+	flags.StringVar(&o.cdiKind, "cdi-kind", "nvidia.com/gpu", "CDI: the kind under which NVIDIA's toolkit publishes the cards.")
+	flags.StringVar(&o.cdiDirs, "cdi-dirs", "/etc/cdi,/var/run/cdi", "CDI: the folders of the runtime's CDI specs, split by commas.")
+	flags.StringVar(&o.nriSocket, "nri-socket", "/var/run/nri/nri.sock", "The container runtime's NRI socket.")
+	flags.DurationVar(&o.interval, "interval", time.Second, "The time between samples while shares run.")
+	flags.DurationVar(&o.idleInterval, "idle-interval", 10*time.Second, "The time between samples while no share runs.")
+	flags.DurationVar(&o.faultQuiet, "fault-quiet-period", 5*time.Minute, "How long a card must go without an Xid error to take shares again.")
+	flags.StringVar(&o.unifiedMemory, "unified-memory", "", "The size of cards that report none, such as 96Gi. Empty leaves them out.")
+	flags.StringVar(&o.metricsAddress, "metrics-bind-address", ":8080", `The address of /metrics, or "0" for none.`)
+	flags.StringVar(&o.healthAddress, "health-probe-bind-address", ":8081", `The address of /healthz and /readyz, or "0" for none.`)
+}
+
+// Validate reports every setting that is wrong.
+func (o *Options) Validate() error {
+	var errs []error
+	if o.nodeName == "" {
+		errs = append(errs, errors.New("--node-name is empty; give the name of this node's Node object"))
+	}
+	if !o.usesCDI() && o.handOver != string(v1alpha1.HandOverEnv) {
+		errs = append(errs, fmt.Errorf("--hand-over is %q; want CDI or Env", o.handOver))
+	}
+	if o.usesCDI() && !parser.IsQualifiedName(o.cdiKind+"=0") {
+		errs = append(errs, fmt.Errorf("--cdi-kind is %q; want vendor/class, such as nvidia.com/gpu", o.cdiKind))
+	}
+	atLeast := func(name string, value time.Duration) {
+		if value < minInterval {
+			errs = append(errs, fmt.Errorf("--%s is %v; want at least %v", name, value, minInterval))
+		}
+	}
+	atLeast("interval", o.interval)
+	atLeast("idle-interval", o.idleInterval)
+	atLeast("fault-quiet-period", o.faultQuiet)
+	_, err := o.unifiedMemoryMiB()
+	return errors.Join(append(errs, err)...)
+}
+
+func (o *Options) usesCDI() bool { return o.handOver == string(v1alpha1.HandOverCDI) }
+
+func (o *Options) unifiedMemoryMiB() (int64, error) {
+	if o.unifiedMemory == "" {
+		return 0, nil
+	}
+	size, err := resource.ParseQuantity(o.unifiedMemory)
+	if err != nil || size.CmpInt64(share.MiB) < 0 || size.CmpInt64(1<<50) > 0 {
+		return 0, fmt.Errorf("--unified-memory is %q; want a size from 1Mi to 1Pi with its unit, such as 96Gi", o.unifiedMemory)
+	}
+	return size.Value() / share.MiB, nil
+}

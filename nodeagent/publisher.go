@@ -1,0 +1,157 @@
+package nodeagent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"tags.cncf.io/container-device-interface/pkg/cdi"
+
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/nri"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+)
+
+// publisher keeps the node's GPUNode and extended resources true, and writes only when they are not.
+type publisher struct {
+	*cluster
+	options Options
+	pods    *roster.Roster
+	cards   *warden.Warden
+	plugin  *nri.Plugin
+	// specs is nil with the Env hand-over.
+	specs     *cdi.Cache
+	published atomic.Bool
+}
+
+func newPublisher(c *cluster, o Options, pods *roster.Roster, cards *warden.Warden, plugin *nri.Plugin) *publisher {
+	p := &publisher{cluster: c, options: o, pods: pods, cards: cards, plugin: plugin}
+	if o.usesCDI() {
+		// It never fails: a spec's errors are kept in the cache.
+		p.specs, _ = cdi.NewCache(cdi.WithSpecDirs(strings.Split(o.cdiDirs, ",")...))
+	}
+	return p
+}
+
+// ready fails until the GPUNode has been published, whatever it then says: a node without a driver must not hold up a rollout.
+func (p *publisher) ready() error {
+	if !p.published.Load() {
+		return errors.New("the GPUNode is not published yet")
+	}
+	return nil
+}
+
+func (p *publisher) sync(ctx context.Context) error {
+	inventory, settled := p.cards.Inventory()
+	if !settled || errors.Is(p.plugin.Err(), nri.ErrStarting) {
+		return nil
+	}
+	key := client.ObjectKey{Name: p.options.nodeName}
+	node, gpuNode := &corev1.Node{}, &v1alpha1.GPUNode{}
+	if err := p.cache.Get(ctx, key, node); err != nil {
+		return fmt.Errorf("reading the Node that --node-name names: %w", err)
+	}
+	if err := p.cache.Get(ctx, key, gpuNode); apierrors.IsNotFound(err) {
+		gpuNode.ObjectMeta = metav1.ObjectMeta{
+			Name:            node.Name,
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
+		}
+		if err := p.writer.Create(ctx, gpuNode); err != nil {
+			return fmt.Errorf("creating the GPUNode: %w", err)
+		}
+	} else if err != nil {
+		return err
+	}
+
+	found, err := p.examine(ctx, node, inventory)
+	if err != nil {
+		return err
+	}
+	status := nextStatus(gpuNode.Status, found)
+	// The resources come first, so that a node that is ready is one that the scheduler can choose.
+	errs := []error{p.advertise(ctx, node, status.Cards)}
+	if !equality.Semantic.DeepEqual(status, gpuNode.Status) {
+		gpuNode.Status = status
+		errs = append(errs, p.writer.Status().Update(ctx, gpuNode))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("publishing the node's cards: %w", err)
+	}
+	p.published.Store(true)
+	return nil
+}
+
+// examine looks for whatever keeps the cards from being offered.
+func (p *publisher) examine(ctx context.Context, node *corev1.Node, inventory warden.Inventory) (findings, error) {
+	var pods corev1.PodList
+	if err := p.cache.List(ctx, &pods, client.UnsafeDisableDeepCopy); err != nil {
+		return findings{}, err
+	}
+	f := findings{Inventory: inventory, handOver: v1alpha1.HandOver(p.options.handOver), obstacles: rivals(node, pods.Items)}
+	switch name := p.options.runtimeClass; {
+	case p.options.usesCDI():
+		f.obstacles = append(f.obstacles, nriObstacles(p.plugin.Err())...)
+		f.unreachable = withoutDevice(p.specs, p.options.cdiKind, inventory.Cards)
+	case name != "":
+		class := &nodev1.RuntimeClass{}
+		if err := p.cache.Get(ctx, client.ObjectKey{Name: name}, class); apierrors.IsNotFound(err) {
+			class = nil
+		} else if err != nil {
+			return findings{}, err
+		}
+		f.obstacles = append(f.obstacles, runtimeObstacles(node, name, class)...)
+	}
+	return f, nil
+}
+
+func (p *publisher) advertise(ctx context.Context, node *corev1.Node, cards []v1alpha1.Card) error {
+	due := map[corev1.ResourceName]*string{}
+	for name, amount := range totals(cards, node.Status.Capacity, p.pods.Idle()) {
+		due[name] = new(amount.String())
+	}
+	if len(due) == 0 {
+		return nil
+	}
+	return patchResources(ctx, p.writer, node.Name, due)
+}
+
+// patchResources sets extended resources of a node, and removes those that are nil. The kubelet would
+// copy capacity to allocatable by itself, but only at its next update.
+func patchResources(ctx context.Context, writer client.Client, nodeName string, amounts map[corev1.ResourceName]*string) error {
+	patch, err := json.Marshal(map[string]map[string]map[corev1.ResourceName]*string{"status": {"capacity": amounts, "allocatable": amounts}})
+	if err != nil {
+		return err
+	}
+	return writer.Status().Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}}, client.RawPatch(types.MergePatchType, patch))
+}
+
+// signOff keeps new shares away while no agent runs. The cards and the node's resources stay as they are.
+func (p *publisher) signOff(ctx context.Context) error {
+	if !p.published.Load() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+	defer cancel()
+	gpuNode := &v1alpha1.GPUNode{}
+	err := p.writer.Get(ctx, client.ObjectKey{Name: p.options.nodeName}, gpuNode)
+	if err == nil {
+		setNotReady(&gpuNode.Status, obstacle{"AgentStopped", "The node agent has stopped. If it does not return, look at its DaemonSet's pod on this node"})
+		err = p.writer.Status().Update(ctx, gpuNode)
+	}
+	// An uninstall takes the agent's rights away first.
+	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+		return nil
+	}
+	return client.IgnoreNotFound(err)
+}
