@@ -4,25 +4,70 @@ export K8S_VERSION ?= 1.34
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 PKG ?= ./...
-TOOL = go run ./e2e/tools
+# Set to -race for the race detector.
+RACE ?=
+FAULTS ?= 102
+SEED ?= 1
 
-.PHONY: help build generate lint sandbox bin/sandbox
+TOOL = go run ./e2e/tools
+GENERATED = api config/crd charts/gpuslice/crds
+# A package with a TestMain under e2e starts a cluster.
+CLUSTER_TESTS = $(filter-out ./e2e/spark/ ./e2e/bench/% ./e2e/fakegpu/,$(sort $(dir $(wildcard ./e2e/*/*_test.go))))
+# The programs that these tests run are no input that Go's test cache knows of.
+E2E = go test $(RACE) -count=1 -p=1 -timeout=60m
+
+.PHONY: help demo test test-unit test-e2e e2e-spark soak bench sandbox build dist push generate verify lint vet bin/sandbox
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-bin/sandbox:
-	go build -o bin/ ./e2e/sandbox
+demo: bin/sandbox ## Show the whole path on a cluster with simulated GPUs, then remove it
+	@bin/sandbox demo
+
+test: test-unit test-e2e ## Run the tests, installing all that they need
+
+test-unit: ## Run the tests that need no cluster
+	go test $(RACE) -short $(PKG)
+
+test-e2e: ## Run the tests that start a cluster, bar Spark's
+	$(E2E) $(CLUSTER_TESTS)
+
+e2e-spark: ## Run real Spark, with and without its operator
+	$(E2E) ./e2e/spark/...
+
+soak: ## Churn pods through FAULTS faults, from SEED
+	$(E2E) -v ./e2e/soak -faults=$(FAULTS) -seed=$(SEED)
+
+sandbox: build ## Leave a cluster running, with the chart installed
+	bin/sandbox up
 
 build: bin/sandbox ## Build the programs into bin/
 	go build -o bin/ ./cmd/...
 
-sandbox: bin/sandbox ## Leave a cluster running, with the chart installed
-	bin/sandbox up
+bin/sandbox:
+	@echo "· building bin/sandbox (the first build takes a few minutes)"
+	@go build -o bin/ ./e2e/sandbox
+
+dist: ## Write a release into dist/ (VERSION=v1.2.3)
+	rm -rf dist
+	go run ./e2e/dist -version='$(VERSION)'
+
+push: ## Send dist/'s images to REGISTRY
+	$(if $(REGISTRY),,$(error name the registry, as in: make push REGISTRY=registry.example.com/gpu))
+	go run ./e2e/dist -push='$(REGISTRY)'
 
 generate: ## Write the deep copies and the CRDs
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=config/crd
 	cp config/crd/*.yaml charts/gpuslice/crds/
 
+verify: ## Fail if a generated file or go.mod has drifted
+	@sums() { find $(GENERATED) -type f | sort | xargs sha256sum; }; before=$$(sums); \
+	$(MAKE) --no-print-directory generate && [ "$$before" = "$$(sums)" ] || \
+	{ echo "generated files were out of date: commit what make generate has just written"; exit 1; }
+	go mod tidy -diff
+
 lint: ## Run golangci-lint, on tests too
 	$(TOOL) golangci-lint run $(PKG)
+
+vet: ## Run go vet
+	go vet $(PKG)

@@ -49,6 +49,7 @@ func run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.AddCommand(newTopCommand(), newWhyCommand(), newDoctorCommand())
 	for _, newCommand := range offlineCommands {
 		root.AddCommand(newCommand(streams))
 	}

@@ -3,10 +3,11 @@ package image
 import (
 	"debug/elf"
 	"fmt"
+	"io"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
+	"strings"
 
 	"github.com/gpuslice/gpuslice/e2e/internal/tools"
 )
@@ -18,13 +19,14 @@ var loadedLibrary = regexp.MustCompile(`(?m)(/\S+) \(0x[0-9a-f]+\)$`)
 func sharedLibraries(programs, named []string) (map[string]string, error) {
 	files := map[string]string{}
 	for _, program := range programs {
-		dynamic, err := isDynamic(program)
+		loader, err := loaderOf(program)
 		if err != nil {
 			return nil, err
 		}
-		if !dynamic {
+		if loader == "" {
 			continue
 		}
+		files[loader] = loader
 		listing, err := tools.Output(exec.Command("ldd", program))
 		if err != nil {
 			return nil, err
@@ -44,11 +46,19 @@ func sharedLibraries(programs, named []string) (map[string]string, error) {
 	return files, nil
 }
 
-func isDynamic(program string) (bool, error) {
+// loaderOf returns the dynamic loader that a program names, if any. One that is
+// position-independent needs it even where ldd lists nothing.
+func loaderOf(program string) (string, error) {
 	file, err := elf.Open(program)
 	if err != nil {
-		return false, fmt.Errorf("reading %s: %w", program, err)
+		return "", fmt.Errorf("reading %s: %w", program, err)
 	}
 	defer file.Close()
-	return slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }), nil
+	for _, segment := range file.Progs {
+		if segment.Type == elf.PT_INTERP {
+			path, err := io.ReadAll(segment.Open())
+			return strings.TrimRight(string(path), "\x00"), err
+		}
+	}
+	return "", nil
 }

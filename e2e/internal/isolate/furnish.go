@@ -50,6 +50,7 @@ func Furnish(dir string) error {
 	for _, step := range []func() error{
 		mountCgroups,
 		func() error { return mountState(dir) },
+		func() error { return overlayEtc(dir) },
 		maskTunables,
 		func() error { return mount("", "/", "", unix.MS_REC|unix.MS_SHARED, "") },
 		func() error { return unix.Sethostname([]byte(Hostname)) },
@@ -108,6 +109,19 @@ func mountState(dir string) error {
 		}
 	}
 	return mount("tmpfs", "/run", "tmpfs", 0, "mode=755")
+}
+
+// overlayEtc keeps what the node writes under /etc from the machine, and the
+// machine's real GPUs, which /etc/cdi describes, from the node.
+func overlayEtc(dir string) error {
+	upper, work := filepath.Join(dir, "etc"), filepath.Join(dir, "etc.work")
+	if err := errors.Join(os.Mkdir(upper, 0o755), os.Mkdir(work, 0o755)); err != nil {
+		return err
+	}
+	if err := mount("overlay", "/etc", "overlay", 0, "lowerdir=/etc,upperdir="+upper+",workdir="+work); err != nil {
+		return err
+	}
+	return os.RemoveAll("/etc/cdi")
 }
 
 func maskTunables() error {

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/report"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+)
+
+// clusterFlags are the flags of every command that reads a cluster.
+type clusterFlags struct {
+	kube   *genericclioptions.ConfigFlags
+	output string
+}
+
+func addClusterFlags(cmd *cobra.Command) *clusterFlags {
+	f := &clusterFlags{kube: genericclioptions.NewConfigFlags(true)}
+	f.kube.AddFlags(cmd.Flags())
+	cmd.Flags().StringVarP(&f.output, "output", "o", "", "json, in place of text")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json"}, cobra.ShellCompDirectiveNoFileComp)))
+	return f
+}
+
+// connect returns the cluster and the namespace that the flags and the kubeconfig select.
+func (f *clusterFlags) connect() (*survey.Cluster, string, error) {
+	if f.output != "" && f.output != "json" {
+		return nil, "", fmt.Errorf("--output is %q: use json, or leave it out for text", f.output)
+	}
+	namespace, _, err := f.kube.ToRawKubeConfigLoader().Namespace()
+	if err != nil {
+		return nil, "", err
+	}
+	config, err := f.kube.ToRESTConfig()
+	if err != nil {
+		return nil, "", err
+	}
+	cluster, err := survey.Connect(config)
+	return cluster, namespace, err
+}
+
+// print writes a result, and on standard error what it had to leave out.
+func (f *clusterFlags) print(cmd *cobra.Command, result interface{ Print(io.Writer) }, gaps []string) error {
+	for _, gap := range gaps {
+		cmd.PrintErrln("Warning:", report.Printable(gap))
+	}
+	if f.output == "" {
+		result.Print(cmd.OutOrStdout())
+		return nil
+	}
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	encoder.SetIndent("", "    ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(result)
+}

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/doctor"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+)
+
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the installation, and say how to mend what is wrong",
+		Long: `Check the installation, and say how to mend what is wrong. Exits 1 on a fault.
+
+It reads the whole cluster and changes nothing: its one trial pod, in the
+current namespace, is a dry run.`,
+		Args: cobra.NoArgs,
+	}
+	flags := addClusterFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cluster, namespace, err := flags.connect()
+		if err != nil {
+			return err
+		}
+		diagnosis, err := examine(cmd.Context(), cluster, namespace)
+		if err != nil {
+			return err
+		}
+		if err := flags.print(cmd, diagnosis, nil); err != nil || !diagnosis.HasFault() {
+			return err
+		}
+		return exitError{code: 1}
+	}
+	return cmd
+}
+
+func examine(ctx context.Context, cluster *survey.Cluster, namespace string) (doctor.Diagnosis, error) {
+	snapshot, err := cluster.Snapshot(ctx, "")
+	switch {
+	case errors.Is(err, survey.ErrNotInstalled):
+		return doctor.NotInstalled(), nil
+	case err != nil:
+		return doctor.Diagnosis{}, err
+	case len(snapshot.Gaps) > 0:
+		return doctor.Diagnosis{}, errors.New(snapshot.Gaps[0])
+	}
+	installation, err := cluster.Installation(ctx, namespace)
+	if err != nil {
+		return doctor.Diagnosis{}, err
+	}
+	return doctor.Examine(snapshot, installation), nil
+}

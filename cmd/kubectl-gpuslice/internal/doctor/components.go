@@ -1,0 +1,126 @@
+package doctor
+
+import (
+	"crypto/x509"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+)
+
+const (
+	reinstall = "run `helm upgrade` on the gpuslice release, which restores it"
+	// expiryNotice is how long before its end a certificate is reported.
+	expiryNotice = 7 * 24 * time.Hour
+)
+
+func checkWebhook(c cluster, found *findings) {
+	checkDeployment(c, found, "webhook", "GPU pods are refused")
+	if len(c.Mutating.Items) == 0 {
+		found.fault("its MutatingWebhookConfiguration is missing, so no pod gets a share", reinstall)
+	}
+	if len(c.Validating.Items) == 0 {
+		found.fault("its ValidatingWebhookConfiguration is missing, so GPU pods can pass unchecked", reinstall)
+	}
+	switch {
+	case c.ProbeError == nil && c.Probe.Annotations[share.LimitsAnnotation] == "":
+		*found = append(*found, unchangedProbe(c))
+	case c.ProbeError == nil || isUntrusted(c.ProbeError):
+	case strings.Contains(c.ProbeError.Error(), "failed calling webhook"):
+		found.fault("the API server cannot call it: "+c.ProbeError.Error(),
+			"get its pods ready, and let the control plane reach their port through firewalls and network policies")
+	default:
+		found.warn("a trial pod was refused, so admission is untested: "+c.ProbeError.Error(), "name another namespace with -n")
+	}
+}
+
+func unchangedProbe(c cluster) Finding {
+	namespace := labels.Set{corev1.LabelMetadataName: c.Probe.Namespace}
+	for _, configuration := range c.Mutating.Items {
+		for _, hook := range configuration.Webhooks {
+			if selector, err := metav1.LabelSelectorAsSelector(hook.NamespaceSelector); err == nil && !selector.Matches(namespace) {
+				return Finding{Warning, "namespace " + c.Probe.Namespace + " is excluded, so admission is untested", "name another namespace with -n"}
+			}
+		}
+	}
+	return Finding{Fault, "a trial share pod passed admission unchanged", reinstall}
+}
+
+func isUntrusted(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), "x509:") || strings.Contains(err.Error(), "tls:"))
+}
+
+func checkCertificates(c cluster, found *findings) {
+	const fix = "the webhook renews its certificate and the caBundle while it runs, unless cert-manager was chosen: " +
+		"see the logs of whichever it is, and have GitOps tools ignore the Secret's data and caBundle"
+	if isUntrusted(c.ProbeError) {
+		found.fault("the API server does not trust the webhook: "+c.ProbeError.Error(), fix)
+	}
+	bundles := map[string][]byte{}
+	for _, configuration := range c.Mutating.Items {
+		for _, hook := range configuration.Webhooks {
+			bundles["mutating webhook "+hook.Name] = hook.ClientConfig.CABundle
+		}
+	}
+	for _, configuration := range c.Validating.Items {
+		for _, hook := range configuration.Webhooks {
+			bundles["validating webhook "+hook.Name] = hook.ClientConfig.CABundle
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(bundles)) {
+		authorities, err := cert.ParseCertsPEM(bundles[name])
+		if err != nil {
+			found.fault("the caBundle of "+name+" holds no certificate", fix)
+			continue
+		}
+		end := slices.MaxFunc(authorities, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+		if left := end.Sub(c.Now); left < 0 {
+			found.fault(fmt.Sprintf("the caBundle of %s expired on %s", name, end.Format(time.DateOnly)), fix)
+		} else if left < expiryNotice {
+			found.warn(fmt.Sprintf("the caBundle of %s expires on %s", name, end.Format(time.DateOnly)), fix)
+		}
+	}
+}
+
+func checkScheduler(c cluster, found *findings) {
+	checkDeployment(c, found, "scheduler", "share pods stay Pending")
+}
+
+func checkDeployment(c cluster, found *findings, component, consequence string) {
+	i := slices.IndexFunc(c.Deployments.Items, func(d appsv1.Deployment) bool { return d.Labels[survey.ComponentLabel] == component })
+	if i < 0 {
+		found.fault("its Deployment is missing, so "+consequence, reinstall)
+		return
+	}
+	d := c.Deployments.Items[i]
+	look := fmt.Sprintf("see why with `kubectl describe pods -n %s -l %s=%s`", d.Namespace, survey.ComponentLabel, component)
+	switch ready, want := d.Status.ReadyReplicas, *d.Spec.Replicas; {
+	case want == 0:
+		found.fault("it is scaled to zero, so "+consequence, fmt.Sprintf("kubectl scale deployment -n %s %s --replicas=2", d.Namespace, d.Name))
+	case ready == 0:
+		found.fault("no replica is ready, so "+consequence, look)
+	case ready < want:
+		found.warn(fmt.Sprintf("%d of %d replicas are ready", ready, want), look)
+	}
+}
+
+func checkPolicies(c cluster, found *findings) {
+	for _, policy := range c.Policies.Items {
+		if valid := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.GPUPolicyValid); valid != nil && valid.Status == metav1.ConditionFalse {
+			found.fault(fmt.Sprintf("GPUPolicy %s/%s is invalid: %s", policy.Namespace, policy.Name, valid.Message),
+				fmt.Sprintf("kubectl edit gpupolicy -n %s %s", policy.Namespace, policy.Name))
+		}
+	}
+}

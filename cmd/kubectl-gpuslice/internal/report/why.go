@@ -1,0 +1,157 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+)
+
+// Why is all that gpuslice knows about one pod.
+type Why struct {
+	Namespace string `json:"namespace"`
+	Pod       string `json:"pod"`
+	// Summary is the pod's state in a sentence.
+	Summary string        `json:"summary"`
+	Limits  *share.Limits `json:"limits,omitempty"`
+	// Room compares each share of a pod that waits with the roomiest cards.
+	Room   []Room     `json:"room,omitempty"`
+	Shares []ShareRow `json:"shares,omitempty"`
+	// Warnings holds kills, weaker levels, and containers that cannot start.
+	Warnings []string `json:"warnings,omitempty"`
+	// Changes is what admission changed.
+	Changes []string `json:"changes,omitempty"`
+}
+
+// Explain reports on a pod, given the Events about it.
+func Explain(s *survey.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
+	why := Why{Namespace: pod.Namespace, Pod: pod.Name, Summary: summary(pod), Shares: Shares(s, []corev1.Pod{*pod}), Warnings: warnings(pod, events)}
+	for change := range strings.Lines(pod.Annotations[share.ChangesAnnotation]) {
+		why.Changes = append(why.Changes, strings.TrimSpace(change))
+	}
+	limits, err := share.LimitsOf(pod.Annotations)
+	switch {
+	case err != nil:
+		why.Warnings = append(why.Warnings, err.Error())
+	case limits != nil:
+		why.Limits = limits
+		if pod.Spec.NodeName == "" && s.AllPods {
+			why.Room = room(s.Cards(), limits)
+		}
+	case survey.AsksForShare(pod):
+		why.Warnings = append(why.Warnings, "It asks for a share but missed the webhook, so it gets no card. "+
+			"Check that its namespace is not excluded and that `kubectl gpuslice doctor` passes, then create it again.")
+	}
+	return why
+}
+
+func summary(pod *corev1.Pod) string {
+	scheduled := survey.Condition(pod, corev1.PodScheduled)
+	switch {
+	case pod.Spec.NodeName != "" && pod.Status.Message != "":
+		return fmt.Sprintf("%s on node %s: %s", pod.Status.Phase, pod.Spec.NodeName, pod.Status.Message)
+	case pod.Spec.NodeName != "":
+		return fmt.Sprintf("%s on node %s", pod.Status.Phase, pod.Spec.NodeName)
+	case scheduled == nil:
+		return fmt.Sprintf("Pending: the scheduler %q has not looked at it. If that lasts, run `kubectl gpuslice doctor`.", pod.Spec.SchedulerName)
+	default:
+		return "Pending: " + scheduled.Message
+	}
+}
+
+func warnings(pod *corev1.Pod, events []corev1.Event) []string {
+	var found []string
+	add := func(prefix, message string) {
+		if !slices.ContainsFunc(found, func(known string) bool { return strings.HasSuffix(known, message) }) {
+			found = append(found, prefix+": "+message)
+		}
+	}
+	for _, c := range pod.Status.Conditions {
+		if kind, ours := strings.CutPrefix(string(c.Type), v1alpha1.GroupVersion.Group+"/"); ours && c.Status == corev1.ConditionTrue {
+			add(kind+" at "+c.LastTransitionTime.UTC().Format(time.RFC3339), c.Message)
+		}
+	}
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := status.State.Waiting; waiting != nil && waiting.Message != "" {
+			add("Container "+status.Name+" waits", waiting.Message)
+		}
+	}
+	for _, event := range events {
+		source := cmp.Or(event.ReportingController, event.Source.Component)
+		if event.Type == corev1.EventTypeWarning && strings.Contains(source, "gpuslice") && event.Reason != "FailedScheduling" {
+			add(event.Reason, event.Message)
+		}
+	}
+	return found
+}
+
+// Print writes the report for people.
+func (w Why) Print(out io.Writer) {
+	fmt.Fprintln(out, Printable(fmt.Sprintf("%s/%s is %s", w.Namespace, w.Pod, w.Summary)))
+	section(out, "Warnings", w.Warnings)
+	section(out, "Asks for", w.asks())
+	var room, cards []string
+	for _, r := range w.Room {
+		room = append(room, r.lines()...)
+	}
+	section(out, "Room", room)
+	for _, s := range w.Shares {
+		cards = append(cards, s.lines()...)
+	}
+	section(out, "Cards", cards)
+	section(out, "Admission changed", w.Changes)
+}
+
+func (w Why) asks() []string {
+	if w.Limits == nil {
+		return []string{"no share that gpuslice has recorded"}
+	}
+	var lines []string
+	for _, c := range w.Limits.Containers {
+		lines = append(lines, c.Name+": "+c.String())
+	}
+	if len(w.Limits.Models) > 0 {
+		lines = append(lines, "models: "+strings.Join(w.Limits.Models, ", "))
+	}
+	if allowed := w.Limits.Ceiling.Models; len(allowed) > 0 {
+		lines = append(lines, "models that policy allows: "+strings.Join(allowed, ", "))
+	}
+	enforcement := w.Limits.Enforcement
+	return append(lines, fmt.Sprintf("past its memory: %s; past its compute: %s",
+		cmp.Or(enforcement.Memory, v1alpha1.MemoryKill), cmp.Or(enforcement.Compute, v1alpha1.ComputeThrottle)))
+}
+
+func (s ShareRow) lines() []string {
+	lines := []string{fmt.Sprintf("%s: %s of %s", s.Container, amount(s.Booked), s.UUID)}
+	if c := s.Card; c != nil {
+		lines = append(lines, fmt.Sprintf("  card %d, %s, %s; levels: memory %s, compute %s", c.Index, c.Model, c.State, c.Levels.Memory, c.Levels.Compute))
+		if c.Message != "" {
+			lines = append(lines, "  "+c.Message)
+		}
+	}
+	if u := s.Used; u != nil {
+		lines = append(lines, fmt.Sprintf("  uses %d MiB and %d%% compute; %d kill(s), throttled for %.1fs", u.MemoryMiB, u.ComputePercent, u.Kills, u.ThrottledSeconds))
+	}
+	return lines
+}
+
+func amount(u share.Use) string {
+	return fmt.Sprintf("%d MiB and %s compute", u.MemoryMiB, percent(u.ComputeMilli))
+}
+
+func section(out io.Writer, title string, lines []string) {
+	if len(lines) > 0 {
+		fmt.Fprintf(out, "\n%s:\n", title)
+	}
+	for _, line := range lines {
+		fmt.Fprintln(out, " ", Printable(line))
+	}
+}

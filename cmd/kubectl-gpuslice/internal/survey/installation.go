@@ -1,0 +1,61 @@
+package survey
+
+import (
+	"context"
+	"errors"
+
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+)
+
+// Installation is the state of the chart's objects, and of what they depend on.
+type Installation struct {
+	Deployments appsv1.DeploymentList
+	DaemonSets  appsv1.DaemonSetList
+	Mutating    admissionregistrationv1.MutatingWebhookConfigurationList
+	Validating  admissionregistrationv1.ValidatingWebhookConfigurationList
+	// Nodes holds the nodes that have opted in.
+	Nodes    corev1.NodeList
+	Policies v1alpha1.GPUPolicyList
+	// Probe is a share pod as a dry run admitted it, unless ProbeError is set.
+	Probe      *corev1.Pod
+	ProbeError error
+}
+
+// Installation reads the chart's objects, and tries a share pod in the given
+// namespace as a dry run. It needs to read the whole cluster.
+func (c *Cluster) Installation(ctx context.Context, namespace string) (*Installation, error) {
+	ours := client.MatchingLabels{nameLabel: "gpuslice"}
+	in := &Installation{Probe: probePod(namespace)}
+	in.ProbeError = c.client.Create(ctx, in.Probe, client.DryRunAll)
+	return in, errors.Join(
+		c.client.List(ctx, &in.Deployments, ours),
+		c.client.List(ctx, &in.DaemonSets, ours),
+		c.client.List(ctx, &in.Mutating, ours),
+		c.client.List(ctx, &in.Validating, ours),
+		c.client.List(ctx, &in.Nodes, client.MatchingLabels{share.EnabledLabel: "true"}),
+		c.client.List(ctx, &in.Policies),
+	)
+}
+
+// probePod asks for the smallest share, and meets restricted pod security.
+func probePod(namespace string) *corev1.Pod {
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: "gpuslice-doctor-", Annotations: map[string]string{share.GPUAnnotation: "1%"}},
+		Spec: corev1.PodSpec{Containers: []corev1.Container{{
+			Name: "probe", Image: "registry.k8s.io/pause:3.10",
+			SecurityContext: &corev1.SecurityContext{
+				RunAsNonRoot:             new(true),
+				AllowPrivilegeEscalation: new(false),
+				Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+				SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			},
+		}}},
+	}
+}

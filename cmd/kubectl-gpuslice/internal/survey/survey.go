@@ -1,0 +1,138 @@
+// Package survey reads what a cluster knows about its GPUs into plain values.
+package survey
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+)
+
+const pageSize = 1000
+
+// ErrNotInstalled means that the cluster doesn't serve gpuslice's API.
+var ErrNotInstalled = errors.New("this cluster has no GPUNode API: install the gpuslice chart")
+
+// Snapshot is the cluster's cards and pods at one time.
+type Snapshot struct {
+	Now      time.Time
+	GPUNodes []v1alpha1.GPUNode
+	// Pods holds the pods that have not ended.
+	Pods []corev1.Pod
+	// AllPods says that Pods is from every namespace, so bookings are complete.
+	AllPods bool
+	Usage   Usage
+	// Gaps says what could not be read, and why.
+	Gaps []string
+}
+
+// Cluster is a connection to an API server.
+type Cluster struct {
+	client    client.Client
+	clientset kubernetes.Interface
+}
+
+// Connect prepares a connection. Each request has 30 seconds unless the configuration says otherwise.
+func Connect(config *rest.Config) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	if config.Timeout == 0 {
+		config.Timeout = 30 * time.Second
+	}
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	c, err := client.New(config, client.Options{Scheme: scheme})
+	if err != nil {
+		return nil, err
+	}
+	clientset, err := kubernetes.NewForConfig(config)
+	return &Cluster{client: c, clientset: clientset}, err
+}
+
+// Snapshot reads the cards and the pods. A user who may not see the whole
+// cluster gets the pods of the given namespace, and the rest as Gaps.
+func (c *Cluster) Snapshot(ctx context.Context, namespace string) (*Snapshot, error) {
+	s := &Snapshot{Now: time.Now(), AllPods: true}
+	var gpuNodes v1alpha1.GPUNodeList
+	switch err := c.client.List(ctx, &gpuNodes); {
+	case meta.IsNoMatchError(err):
+		return nil, ErrNotInstalled
+	case apierrors.IsForbidden(err):
+		s.Gaps = append(s.Gaps, "cards are not shown: you may not list gpunodes")
+	case err != nil:
+		return nil, err
+	}
+	s.GPUNodes = gpuNodes.Items
+
+	var err error
+	if s.Pods, err = c.livePods(ctx, ""); apierrors.IsForbidden(err) && namespace != "" {
+		s.AllPods = false
+		s.Gaps = append(s.Gaps, fmt.Sprintf("other teams' bookings and live use are not shown: you may not list pods outside %s", namespace))
+		s.Pods, err = c.livePods(ctx, namespace)
+	}
+	return s, err
+}
+
+func (c *Cluster) livePods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
+	live := fields.AndSelectors(
+		fields.OneTermNotEqualSelector("status.phase", string(corev1.PodSucceeded)),
+		fields.OneTermNotEqualSelector("status.phase", string(corev1.PodFailed)))
+	var pods []corev1.Pod
+	for next := ""; ; {
+		var page corev1.PodList
+		err := c.client.List(ctx, &page, &client.ListOptions{Namespace: namespace, FieldSelector: live, Limit: pageSize, Continue: next})
+		if err != nil {
+			return nil, err
+		}
+		for _, pod := range page.Items {
+			pod.ManagedFields = nil
+			pods = append(pods, pod)
+		}
+		if next = page.Continue; next == "" {
+			return pods, nil
+		}
+	}
+}
+
+// Pod reads one pod, ended or not, and the Events about it if the user may see them.
+func (c *Cluster) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, []corev1.Event, error) {
+	var pod corev1.Pod
+	if err := c.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &pod); err != nil {
+		return nil, nil, err
+	}
+	var events corev1.EventList
+	err := c.client.List(ctx, &events, client.InNamespace(namespace), client.MatchingFields{"involvedObject.uid": string(pod.UID)})
+	if apierrors.IsForbidden(err) {
+		err = nil
+	}
+	return &pod, events.Items, err
+}
+
+// PodNames lists a namespace's pods, or none if they cannot be read.
+func (c *Cluster) PodNames(ctx context.Context, namespace string) []string {
+	var pods metav1.PartialObjectMetadataList
+	pods.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
+	if c.client.List(ctx, &pods, client.InNamespace(namespace)) != nil {
+		return nil
+	}
+	names := make([]string, len(pods.Items))
+	for i, pod := range pods.Items {
+		names[i] = pod.Name
+	}
+	return names
+}
