@@ -28,7 +28,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	root := &cobra.Command{Use: "sandbox", Short: "A real cluster with simulated GPUs", SilenceUsage: true, SilenceErrors: true}
 	name := root.PersistentFlags().String("name", cmp.Or(os.Getenv("GPUSLICE_SANDBOX"), "sandbox"), "the sandbox's name, also set by GPUSLICE_SANDBOX")
-	root.AddCommand(upCommand(name), installCommand(name), execCommand(name), nodesCommand(name), downCommand(name))
+	root.AddCommand(demoCommand(), upCommand(name), installCommand(name), execCommand(name), nodesCommand(name), downCommand(name))
 	err := root.ExecuteContext(ctx)
 	interrupted := ctx.Err() != nil
 	stop()
