@@ -87,3 +87,12 @@ agent:
   nodeSelector: {}
   tolerations: [{operator: Exists}]
   extraArgs: []
+
+# For the Prometheus Operator and Grafana's dashboard sidecar.
+monitoring:
+  serviceMonitors: false
+  # They rely on the job names that the ServiceMonitors give.
+  alerts: false
+  dashboard: false
+  # Added to these objects, so that your Prometheus selects them.
+  labels: {}

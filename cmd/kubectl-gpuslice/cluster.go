@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/report"
@@ -21,6 +23,10 @@ type clusterFlags struct {
 func addClusterFlags(cmd *cobra.Command) *clusterFlags {
 	f := &clusterFlags{kube: genericclioptions.NewConfigFlags(true)}
 	f.kube.AddFlags(cmd.Flags())
+	// All of kubectl's flags work. As in its own help, the rarer ones are not listed.
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		flag.Hidden = !slices.Contains([]string{"kubeconfig", "context", "namespace", "as", "request-timeout"}, flag.Name)
+	})
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "json, in place of text")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json"}, cobra.ShellCompDirectiveNoFileComp)))
 	return f

@@ -1,0 +1,50 @@
+groups:
+- name: gpuslice
+  rules:
+  - alert: GPUSliceWebhookDown
+    expr: absent(up{job="gpuslice-webhook"} == 1)
+    for: 3m
+    labels: {severity: critical}
+    annotations:
+      summary: No webhook replica is up, so GPU pods are refused. Run kubectl gpuslice doctor.
+  - alert: GPUSliceSchedulerDown
+    expr: absent(up{job="gpuslice-scheduler"} == 1)
+    for: 3m
+    labels: {severity: critical}
+    annotations:
+      summary: No extender is up, so share pods stay Pending. Run kubectl gpuslice doctor.
+  - alert: GPUSliceAgentDown
+    expr: up{job="gpuslice-agent"} == 0 or gpuslice_agent_driver_up == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: The agent on {{ $labels.node }} is down or cannot reach the driver, so limits are not watched there.
+  - alert: GPUSliceCardNotSampled
+    expr: time() - gpuslice_card_last_sample_timestamp_seconds > 180
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: Card {{ $labels.uuid }} of {{ $labels.node }} has not listed its processes for minutes, so its limits are not watched.
+  - alert: GPUSliceCardOverbooked
+    expr: max by (model) (gpuslice_extender_overbooked_cards) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: Pods hold more of a {{ $labels.model }} card than it has. Run kubectl gpuslice doctor.
+  - alert: GPUSliceCardUnhealthy
+    expr: gpuslice_card_healthy == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Card {{ $labels.uuid }} of {{ $labels.node }} is unhealthy, and takes no new share.
+  - alert: GPUSliceCertificateExpiring
+    expr: min(gpuslice_webhook_certificate_expiry_timestamp_seconds) - time() < 7 * 24 * 3600
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The webhook's certificate ends within a week and has not been renewed. See the webhook's log.
+  - alert: GPUSliceProcessesKilled
+    expr: increase(gpuslice_card_kills_total[15m]) > 0
+    labels: {severity: info}
+    annotations:
+      summary: A process on card {{ $labels.uuid }} of {{ $labels.node }} passed its memory limit and was killed. Its pod has an Event.
