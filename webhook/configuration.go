@@ -3,6 +3,7 @@ package webhook
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,7 @@ import (
 	"github.com/gpuslice/gpuslice/webhook/internal/admit"
 	"github.com/gpuslice/gpuslice/webhook/internal/mutate"
 	"github.com/gpuslice/gpuslice/webhook/internal/policy"
+	"github.com/gpuslice/gpuslice/webhook/internal/spark"
 )
 
 const configurationKind = "WebhookConfiguration"
@@ -94,7 +96,7 @@ var (
 
 // kinds returns what admits each kind. The chart's webhook configurations list the same.
 func (c *configuration) kinds() map[schema.GroupKind]admit.Kind {
-	return map[schema.GroupKind]admit.Kind{
+	kinds := map[schema.GroupKind]admit.Kind{
 		podKind:                              admit.Pod{},
 		policyKind:                           admit.GPUPolicy{},
 		{Group: "apps", Kind: "Deployment"}:  admit.Workload{},
@@ -104,4 +106,6 @@ func (c *configuration) kinds() map[schema.GroupKind]admit.Kind {
 		{Group: "batch", Kind: "Job"}:        admit.Workload{},
 		{Group: "batch", Kind: "CronJob"}:    admit.Workload{},
 	}
+	maps.Copy(kinds, spark.Kinds(c.Spark.Groups))
+	return kinds
 }

@@ -113,6 +113,7 @@ func (e *editor) admit() {
 	e.guard()
 	e.place()
 	e.sizeSidecars()
+	e.finishSpark()
 	e.advise()
 	e.writeRecords()
 }

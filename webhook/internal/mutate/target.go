@@ -49,7 +49,7 @@ func (e *editor) mainContainer() *container {
 	apps := e.containers[len(e.pod.Spec.InitContainers):]
 	_, spark := e.pod.Labels[sparkRoleLabel]
 	for _, test := range []func(*container) bool{
-		func(c *container) bool { return spark && slices.Contains(sparkContainers, c.Name) },
+		func(c *container) bool { return spark && isSparkContainer(c) },
 		func(c *container) bool { return c.Name == e.pod.Annotations[defaultContainerAnnotation] },
 		func(c *container) bool {
 			_, sized := e.policy.Sidecar(c.Name)

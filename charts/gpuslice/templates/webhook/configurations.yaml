@@ -16,6 +16,7 @@ webhooks:
   - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
   matchConditions:
   - {{ include "gpuslice.webhook.notMirror" . | nindent 4 | trim }}
+{{ include "gpuslice.spark.mutating" . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -53,3 +54,4 @@ webhooks:
   failurePolicy: Ignore
   rules:
   - {apiGroups: [gpuslice.dev], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [gpupolicies]}
+{{ include "gpuslice.spark.validating" . }}

@@ -1,0 +1,85 @@
+package spark
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/gpuslice/gpuslice/webhook/internal/admit"
+	"github.com/gpuslice/gpuslice/webhook/internal/mutate"
+)
+
+// maxLines bounds the warnings, the refusals and the listed changes, each.
+const maxLines = 40
+
+// application is one rewrite of one application.
+type application struct {
+	kind     kind
+	request  admit.Request
+	metadata object
+	// spec starts as the user's, and is changed in place.
+	spec object
+	// conf is sparkConf as the user wrote it.
+	conf map[string]string
+
+	verdict admit.Verdict
+	changes []mutate.Change
+}
+
+// rewrite leaves alone an application in which no role asks for a GPU.
+func (a *application) rewrite() {
+	var problem *field.Error
+	if a.conf, problem = decode[map[string]string](a.spec["sparkConf"], a.kind.specPath().Child("sparkConf")); problem != nil {
+		a.refuse(problem)
+		return
+	}
+	var roles []*role
+	for _, name := range roleNames {
+		if r := a.readRole(name); r != nil {
+			r.carry()
+			r.admit()
+			roles = append(roles, r)
+		}
+	}
+	if len(a.verdict.Refusals) > 0 || !slices.ContainsFunc(roles, (*role).wantsGPU) {
+		return
+	}
+	for _, r := range roles {
+		r.write()
+		if r.name == executor {
+			a.sizePool(r.share())
+		}
+	}
+}
+
+func (a *application) confPath(key string) *field.Path {
+	return a.kind.specPath().Child("sparkConf").Key(key)
+}
+
+func (a *application) refuse(refusal *field.Error) {
+	if len(a.verdict.Refusals) < maxLines {
+		a.verdict.Refusals = append(a.verdict.Refusals, refusal)
+	}
+}
+
+func (a *application) warnf(format string, args ...any) {
+	if len(a.verdict.Warnings) < maxLines {
+		a.verdict.Warnings = append(a.verdict.Warnings, fmt.Sprintf(format, args...))
+	}
+}
+
+func (a *application) changed(cause, format string, args ...any) {
+	if len(a.changes) < maxLines {
+		a.changes = append(a.changes, mutate.Change{What: fmt.Sprintf(format, args...), Cause: cause})
+	}
+}
+
+func (a *application) describeChanges() string {
+	lines := make([]string, len(a.changes))
+	for i, change := range a.changes {
+		lines[i] = change.String()
+	}
+	return strings.Join(lines, "\n")
+}
