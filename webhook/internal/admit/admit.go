@@ -4,11 +4,13 @@
 package admit
 
 import (
+	"encoding/json"
 	"fmt"
 
+	applier "github.com/evanphx/json-patch/v5"
 	"gomodules.xyz/jsonpatch/v2"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"sigs.k8s.io/json"
+	kubejson "sigs.k8s.io/json"
 
 	"github.com/gpuslice/gpuslice/webhook/internal/mutate"
 	"github.com/gpuslice/gpuslice/webhook/internal/policy"
@@ -42,6 +44,22 @@ type Verdict struct {
 	Refusals field.ErrorList
 }
 
+// Apply returns the object with the verdict's patch applied, as the API server applies it.
+func (v Verdict) Apply(object []byte) ([]byte, error) {
+	if len(v.Patch) == 0 {
+		return object, nil
+	}
+	text, err := json.Marshal(v.Patch)
+	if err != nil {
+		return nil, err
+	}
+	patch, err := applier.DecodePatch(text)
+	if err != nil {
+		return nil, err
+	}
+	return patch.Apply(object)
+}
+
 // checkOnly is embedded by the kinds that are never changed.
 type checkOnly struct{}
 
@@ -50,7 +68,7 @@ func (checkOnly) Mutate(Request) (Verdict, error) { return Verdict{}, nil }
 // decode reads JSON as the API server does, where case matters.
 func decode[T any](raw []byte) (*T, error) {
 	var object T
-	if err := json.UnmarshalCaseSensitivePreserveInts(raw, &object); err != nil {
+	if err := kubejson.UnmarshalCaseSensitivePreserveInts(raw, &object); err != nil {
 		return nil, fmt.Errorf("reading the object: %w", err)
 	}
 	return &object, nil

@@ -105,7 +105,7 @@ func (e *editor) setEnv(c *container, cause string, wanted ...corev1.EnvVar) {
 			c.Env[i] = want
 			e.change(cause, "container %s: replaced variable %s=%s", c.Name, have.Name, have.Value)
 			if have.ValueFrom == nil && !sameEnv(have, noDevices) {
-				e.warn("container %s: %s=%s was replaced, as gpuslice sets it", c.Name, have.Name, have.Value)
+				e.warn("container %s: %s=%s was replaced, as gpuslice sets it", c.Name, have.Name, cut(have.Value, 64))
 			}
 		}
 	}

@@ -84,7 +84,7 @@ func (e *editor) tolerate(want corev1.Toleration, cause string) {
 	}
 	e.pod.Spec.Tolerations = append(e.pod.Spec.Tolerations, *want.DeepCopy())
 	taint := corev1.Taint{Key: cmp.Or(want.Key, "*"), Value: want.Value, Effect: want.Effect}
-	e.change(cause, "added a toleration of %s", taint.ToString())
+	e.change(cause, "added a toleration of %s", strings.TrimSuffix(taint.ToString(), ":"))
 }
 
 // covers reports whether a tolerates every taint that b does, for however long.

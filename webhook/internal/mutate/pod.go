@@ -49,7 +49,7 @@ func Pod(pod *corev1.Pod, root *field.Path, effective *policy.Effective, handOve
 	e := newEditor(pod, root, effective, handOver)
 	e.admit()
 	for _, source := range effective.Ignored {
-		e.warn("%s is invalid and was ignored: its status says why", source)
+		e.warn("%s is invalid, and was ignored", source)
 	}
 	if effective.Trial != nil && len(e.Refusals) == 0 {
 		trial := newEditor(pod, root, effective.Trial, handOver)

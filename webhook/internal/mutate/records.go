@@ -156,14 +156,16 @@ func (l *changeList) add(line string) {
 	}
 }
 
-// oneLine makes text that came from a user safe to show in a terminal or a header.
-func oneLine(text string) string {
+func oneLine(text string) string { return Printable(cut(text, maxLine)) }
+
+// Printable makes text that came from a user safe to show in a terminal or a header.
+func Printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if !unicode.IsPrint(r) || r == unicode.ReplacementChar {
 			return '?'
 		}
 		return r
-	}, cut(text, maxLine))
+	}, text)
 }
 
 func cut(text string, most int) string {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -197,9 +198,12 @@ func (p *Policy) whole(text string, most int64, at *field.Path) Setting[int64] {
 	return set(p, at, n)
 }
 
+// globSyntax allows what the names of containers and schedulers can hold, as anything else would never match.
+var globSyntax = regexp.MustCompile(`^[-a-z0-9.*?^\[\]]+$`)
+
 func (p *Policy) checkGlob(glob string, at *field.Path) {
-	if _, err := path.Match(glob, ""); err != nil || glob == "" {
-		p.invalid(at, glob, "write a name, or a glob such as *-proxy")
+	if _, err := path.Match(glob, ""); err != nil || !globSyntax.MatchString(glob) {
+		p.invalid(at, glob, "write a name in lower case, or a glob such as *-proxy")
 	}
 }
 

@@ -1,0 +1,126 @@
+package manifest
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+// maxObjectSize is the API server's limit on a request.
+const maxObjectSize = 3 << 20
+
+// quantityPaths matches where pods and their templates hold quantities.
+var quantityPaths = regexp.MustCompile(`\.(resources\.(limits|requests)|overhead|allocatedResources)\[[^]]*]$|\.(sizeLimit|divisor)$`)
+
+// mapFields lists the fields whose keys are the user's own.
+var mapFields = []string{"annotations", "labels", "nodeSelector", "limits", "requests", "overhead", "allocatedResources"}
+
+// Check finds what would keep an API server from reading a pod, or an object
+// that holds one, where Go's decoder would not say the place or would not return.
+func (o *Object) Check() error {
+	if len(o.JSON) > maxObjectSize {
+		return o.Errorf("", "the %s is over %d MiB, which no API server accepts: make it smaller", o.Kind, maxObjectSize>>20)
+	}
+	return o.walk(func(at *field.Path, value any) error {
+		path := at.String()
+		if !quantityPaths.MatchString(path) {
+			return nil
+		}
+		text := fmt.Sprint(value)
+		if _, err := share.ParseQuantity(strings.TrimPrefix(text, "-")); err != nil {
+			return o.Errorf(path, "%s is %.64q: write a quantity, such as 500m, 2 or 8Gi", path, text)
+		}
+		return nil
+	})
+}
+
+// Locate adds the place, and where it can the fix, to an error from decoding the object or a part of it.
+func (o *Object) Locate(err error) error {
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return o.Errorf("", "%w", err)
+	}
+	// The decoder's path has no indexes and no keys, so look for the value that it tripped on.
+	found, _, _ := strings.Cut(mismatch.Value, " ")
+	fix := map[reflect.Kind]string{
+		reflect.String: "write text, in quotes", reflect.Bool: "write true or false",
+		reflect.Slice: "write a list", reflect.Map: "write keys and values", reflect.Struct: "write keys and values",
+	}[mismatch.Type.Kind()]
+	fix = cmp.Or(fix, "write a whole number, without quotes")
+	names := slices.DeleteFunc(strings.Split(mismatch.Field, "."), func(name string) bool { return name != "" && unicode.IsUpper(rune(name[0])) })
+	suffix := "." + strings.Join(names, ".")
+	located := o.walk(func(at *field.Path, value any) error {
+		path := at.String()
+		if jsonType(value) == found && strings.HasSuffix("."+subscripts.ReplaceAllString(path, ""), suffix) {
+			return o.Errorf(path, "%s has the wrong type (%s): %s", path, found, fix)
+		}
+		return nil
+	})
+	return cmp.Or(located, o.Errorf(mismatch.Field, "%w", err))
+}
+
+var subscripts = regexp.MustCompile(`\[[^]]*]`)
+
+// jsonType names a value's type as json.UnmarshalTypeError does.
+func jsonType(value any) string {
+	switch value.(type) {
+	case map[string]any:
+		return "object"
+	case []any:
+		return "array"
+	case json.Number:
+		return "number"
+	case bool:
+		return "bool"
+	}
+	return "string"
+}
+
+// walk visits each value but null, parents first, until visit returns an error.
+func (o *Object) walk(visit func(*field.Path, any) error) error {
+	var root any
+	decoder := json.NewDecoder(bytes.NewReader(o.JSON))
+	decoder.UseNumber()
+	if err := decoder.Decode(&root); err != nil {
+		return o.Errorf("", "%w", err)
+	}
+	// No field of a pod lies deeper, and paths cost by their length.
+	const maxDepth = 32
+	var descend func(at *field.Path, name string, value any, depth int) error
+	descend = func(at *field.Path, name string, value any, depth int) (err error) {
+		if value == nil || depth > maxDepth {
+			return nil
+		}
+		if at != nil {
+			err = visit(at, value)
+		}
+		list, _ := value.([]any)
+		for i := 0; i < len(list) && err == nil; i++ {
+			err = descend(at.Index(i), "", list[i], depth+1)
+		}
+		members, _ := value.(map[string]any)
+		for _, key := range slices.Sorted(maps.Keys(members)) {
+			next := at.Child(key)
+			if slices.Contains(mapFields, name) {
+				next = at.Key(key)
+			}
+			if err == nil {
+				err = descend(next, key, members[key], depth+1)
+			}
+		}
+		return err
+	}
+	return descend(nil, "", root, 0)
+}
