@@ -51,7 +51,8 @@ type Options struct {
 	WebhookConfiguration string
 	// IssueCertificate is false where something else fills the Secret.
 	IssueCertificate bool
-	// Port serves admission requests.
+	// Host and Port serve admission requests. An empty host means every address.
+	Host string
 	Port int
 	// MetricsAddress and HealthAddress are turned off by "0".
 	MetricsAddress, HealthAddress string
@@ -129,6 +130,7 @@ func newManager(cluster *rest.Config, options Options, keeper *certificate.Keepe
 			},
 		},
 		WebhookServer: ctrlwebhook.NewServer(ctrlwebhook.Options{
+			Host:    options.Host,
 			Port:    options.Port,
 			TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = keeper.GetCertificate }},
 		}),
