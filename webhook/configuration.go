@@ -106,6 +106,6 @@ func (c *configuration) kinds() map[schema.GroupKind]admit.Kind {
 		{Group: "batch", Kind: "Job"}:        admit.Workload{},
 		{Group: "batch", Kind: "CronJob"}:    admit.Workload{},
 	}
-	maps.Copy(kinds, spark.Kinds(c.Spark.Groups))
+	maps.Copy(kinds, spark.Kinds(c.Spark.Groups, nil))
 	return kinds
 }

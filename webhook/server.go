@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"time"
@@ -35,6 +36,7 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/webhook/internal/certificate"
+	"github.com/gpuslice/gpuslice/webhook/internal/spark"
 )
 
 // Options says where the webhook listens and which objects are its own.
@@ -81,6 +83,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	}
 	keeper.Client = mgr.GetClient()
 	a := newAdmitter(c)
+	maps.Copy(a.kinds, spark.Kinds(c.Spark.Groups, newSparkCRDs(ctx, mgr.GetAPIReader()).outdated))
 	for path, route := range a.routes() {
 		mgr.GetWebhookServer().Register(path, route)
 	}

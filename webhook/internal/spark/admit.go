@@ -52,24 +52,8 @@ func (k kind) Mutate(request admit.Request) (admit.Verdict, error) {
 	return verdict, err
 }
 
-// Validate reports the templates that the API server has pruned since Mutate made them.
-func (k kind) Validate(request admit.Request) (admit.Verdict, error) {
-	app, err := k.read(request.Object)
-	if err != nil {
-		return admit.Verdict{}, err
-	}
-	var verdict admit.Verdict
-	r, _ := app.record()
-	for _, name := range roleNames {
-		at := []string{k.roleKey(name), k.template}
-		if find(r.After, at...) != nil && find(app.spec(), at...) == nil {
-			verdict.Warnings = append(verdict.Warnings, fmt.Sprintf(
-				"%s was dropped, as the CRD has no such field, so the role gets its GPU only if the operator's webhook is on: upgrade the CRD",
-				k.specPath().Child(at[0], at[1])))
-		}
-	}
-	return verdict, nil
-}
+// Validate has nothing to add: each pod is validated in its turn.
+func (kind) Validate(admit.Request) (admit.Verdict, error) { return admit.Verdict{}, nil }
 
 func (k kind) annotationsOf(name roleName) *field.Path {
 	role := k.specPath().Child(k.roleKey(name))

@@ -61,7 +61,7 @@ func policies(t failer, spec string) policy.Set {
 
 func kindOf(app object) admit.Kind {
 	header := stringsOf(app)
-	return Kinds([]string{"sparkoperator.k8s.io"})[schema.FromAPIVersionAndKind(header["apiVersion"], header["kind"]).GroupKind()]
+	return Kinds([]string{"sparkoperator.k8s.io", "old.example.com"}, func(crd string) bool { return crd == "sparkapplications.old.example.com" })[schema.FromAPIVersionAndKind(header["apiVersion"], header["kind"]).GroupKind()]
 }
 
 // submit returns what admission makes of app, as a create if old is nil.

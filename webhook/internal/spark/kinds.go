@@ -26,17 +26,24 @@ type kind struct {
 	kubeflow bool
 	// scheduled is true if the spec is only copied, into an application for each run.
 	scheduled bool
+	// crd names the kind's CustomResourceDefinition, and outdated is as in Kinds.
+	crd      string
+	outdated func(crd string) bool
 }
 
-// Kinds returns what admits each kind of application, given the API groups that serve kubeflow's.
-func Kinds(kubeflowGroups []string) map[schema.GroupKind]admit.Kind {
+// Kinds returns what admits each kind of application, given the API groups that
+// serve kubeflow's. outdated, which may be nil, reports whether one of their
+// CRDs is from before roles had a template.
+func Kinds(kubeflowGroups []string, outdated func(crd string) bool) map[schema.GroupKind]admit.Kind {
 	kinds := map[schema.GroupKind]admit.Kind{}
 	for _, group := range kubeflowGroups {
 		kinds[schema.GroupKind{Group: group, Kind: "SparkApplication"}] = kind{
 			spec: []string{"spec"}, template: "template", kubeflow: true,
+			crd: "sparkapplications." + group, outdated: outdated,
 		}
 		kinds[schema.GroupKind{Group: group, Kind: "ScheduledSparkApplication"}] = kind{
 			spec: []string{"spec", "template"}, template: "template", kubeflow: true, scheduled: true,
+			crd: "scheduledsparkapplications." + group, outdated: outdated,
 		}
 	}
 	kinds[schema.GroupKind{Group: "spark.apache.org", Kind: "SparkApplication"}] = kind{

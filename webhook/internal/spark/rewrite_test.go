@@ -86,6 +86,11 @@ func TestRewrite(t *testing.T) {
 		want:     `{sparkVersion: 2.4.8, executor: {` + oneGPU + `}}`,
 		warnings: []string{"gets its gpu only if the operator's webhook is on, as a template needs a sparkVersion of 3"},
 	}, {
+		name: "an old CRD takes no template", policy: halves, kind: strings.Replace(kubeflow, "sparkoperator.k8s.io", "old.example.com", 1),
+		spec:     `{executor: {` + oneGPU + `, env: [{name: A}]}}`,
+		want:     `{executor: {` + oneGPU + `, env: [{name: A}], ` + halfCard + `}}`,
+		warnings: []string{"gets its env only if the operator's webhook is on, as its CRD is too old"},
+	}, {
 		name: "Apache's kind gets a template", policy: halves, kind: apache,
 		spec: `{sparkConf: {` + confGPU + `}}`,
 		want: `{sparkConf: {` + confGPU + `}, executorSpec: {podTemplateSpec: {metadata: {annotations: {gpuslice.dev/gpu: "0.5"}},
@@ -163,17 +168,5 @@ func TestWhatWillNotApplyIsWarnedOf(t *testing.T) {
 			_, verdict := submit(t, "{}", manifest(t, opening+spec), nil)
 			expectMessages(t, append(verdict.Warnings, refusals(verdict)...), []string{want})
 		})
-	}
-}
-
-func TestPrunedTemplateIsReported(t *testing.T) {
-	stored := admitted(t, halves, manifest(t, kubeflow+`{executor: {`+oneGPU+`}}`), nil)
-	for _, want := range [][]string{nil, {"spec.executor.template was dropped"}} {
-		verdict, err := kindOf(stored).Validate(admit.Request{Object: encode(stored)})
-		if err != nil {
-			t.Fatal(err)
-		}
-		expectMessages(t, verdict.Warnings, want)
-		delete(find(stored, "spec", "executor"), "template")
 	}
 }

@@ -78,6 +78,9 @@ func (r *role) barToTemplate() string {
 	if r.hasTemplateFile() {
 		return "an inline template would hide its podTemplateFile"
 	}
+	if k := r.app.kind; k.outdated != nil && k.outdated(k.crd) {
+		return "its CRD is too old to hold a template"
+	}
 	version, _ := r.app.spec["sparkVersion"].(string)
 	major, _, _ := strings.Cut(strings.TrimPrefix(version, "v"), ".")
 	if n, _ := strconv.Atoi(major); version != "" && n < 3 {

@@ -46,15 +46,3 @@ oldObject != null && 'gpuslice.dev/changes' in oldObject.metadata.?annotations.o
   - name: the-others
     expression: {{ printf "!(%s)" (include "gpuslice.spark.needsRewrite" .) | quote }}
 {{- end -}}
-
-{{/* It only warns, of a template that the CRD has no room for. */}}
-{{- define "gpuslice.spark.validating" -}}
-- name: spark-applications.gpuslice.dev
-  {{- include "gpuslice.webhook.entry" (list . "/validate") | nindent 2 }}
-  {{- include "gpuslice.spark.rules" . | nindent 2 }}
-  failurePolicy: Ignore
-  matchConditions:
-  - {{ include "gpuslice.spark.isEdit" . | nindent 4 | trim }}
-  - name: rewritten
-    expression: "'gpuslice.dev/changes' in object.metadata.?annotations.orValue({})"
-{{- end -}}

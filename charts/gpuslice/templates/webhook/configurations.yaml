@@ -54,4 +54,3 @@ webhooks:
   failurePolicy: Ignore
   rules:
   - {apiGroups: [gpuslice.dev], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [gpupolicies]}
-{{ include "gpuslice.spark.validating" . }}
