@@ -100,24 +100,3 @@ func orderClaims(containers []share.ContainerLimits, inits []corev1.Container) [
 	})
 	return claims
 }
-
-// modelFilter remembers which models one demand accepts, since matching a name allocates.
-type modelFilter struct {
-	models   uint64
-	accepted map[string]bool
-}
-
-func (f *modelFilter) accepts(d *Demand, model string) bool {
-	if d.models == 0 {
-		return true
-	}
-	if f.models != d.models {
-		*f = modelFilter{models: d.models, accepted: map[string]bool{}}
-	}
-	accepted, known := f.accepted[model]
-	if !known {
-		accepted = d.limits.AcceptsModel(model)
-		f.accepted[model] = accepted
-	}
-	return accepted
-}

@@ -6,29 +6,6 @@ import (
 	"github.com/gpuslice/gpuslice/api/share"
 )
 
-// obstacle returns what keeps a share off a card for as long as the card stays
-// as it is, whoever else leaves it, with the amounts needed and available.
-func (s *search) obstacle(card *Card, use share.Use) (cause Cause, need, have int64) {
-	ceiling := &s.demand.limits.Ceiling
-	switch {
-	case !s.models.accepts(s.demand, card.Model):
-		return WrongModel, 0, 0
-	case card.Withheld != "":
-		return Withheld, 0, 0
-	case ceiling.MemoryMiB > 0 && use.MemoryMiB > ceiling.MemoryMiB:
-		return OverCeiling, use.MemoryMiB, ceiling.MemoryMiB
-	case use.MemoryMiB > card.UsableMiB || use.MemoryMiB == 0:
-		return CardTooSmall, max(use.MemoryMiB, card.UsableMiB+1), card.UsableMiB
-	case !ceiling.MemoryFraction.IsZero() && use.MemoryMiB > ceiling.MemoryFraction.Of(card.UsableMiB):
-		return OverCeiling, use.MemoryMiB, ceiling.MemoryFraction.Of(card.UsableMiB)
-	case card.WholeOnly && use.MemoryMiB < card.UsableMiB:
-		return WholeOnly, 0, 0
-	case use.MemoryMiB > card.UsableMiB-card.ForeignMiB:
-		return ForeignMemory, use.MemoryMiB, max(card.UsableMiB-card.ForeignMiB, 0)
-	}
-	return Fits, 0, 0
-}
-
 func within(use, free share.Use) bool {
 	return use.MemoryMiB <= free.MemoryMiB && use.ComputeMilli <= free.ComputeMilli
 }
@@ -43,7 +20,7 @@ func (s *search) refuseAlone(c *claim) Refusal {
 	s.misses, s.sizes = s.misses[:0], s.sizes[:0]
 	for i := range cards {
 		use, free := c.On(cards[i].UsableMiB), s.free[i]
-		cause, need, have := s.obstacle(&cards[i], use)
+		cause, need, have := s.screen.obstacle(s.demand, &cards[i], use)
 		if cause == Fits {
 			s.sizes = append(s.sizes, use.MemoryMiB)
 			switch {
@@ -79,10 +56,14 @@ func (s *search) nearestMiss(c *claim, cause Cause) Refusal {
 	var nearest Refusal
 	var excess int64
 	for i, m := range s.misses {
+		card := &s.node.cards[i]
+		// A card that could never hold the bytes may still be the one with the most free.
+		if cause == NoMemory && (m.cause == CardTooSmall || m.cause == ForeignMemory) && c.MemoryMiB > 0 {
+			m = miss{cause: NoMemory, need: c.MemoryMiB, have: s.free[i].MemoryMiB}
+		}
 		if m.cause != cause {
 			continue
 		}
-		card := &s.node.cards[i]
 		excess = max(excess, card.excessMiB())
 		r := Refusal{Cause: cause, cards: int32(c.Cards), need: m.need, have: m.have, withheld: card.Withheld}
 		if !nearest.Refused() || r.nearerThan(nearest) {

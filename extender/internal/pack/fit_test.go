@@ -190,6 +190,10 @@ func TestRefusalsSayWhyAndWhetherPreemptionCouldHelp(t *testing.T) {
 			node(Card{UsableMiB: 1000, ForeignMiB: 900}), apps(mib(250)),
 			"no card has 250 MiB beside the memory held outside gpuslice (the largest is 100 MiB: 150 MiB short)", false,
 		},
+		"the most free on a card that is too small": {
+			node(card(10_000, 0), card(20_000, 15_000)), apps(mib(12_000)),
+			"no card has 12000 MiB of memory free (the largest free is 10000 MiB: 2000 MiB short)", true,
+		},
 		"one card short": {
 			node(card(1000, 0), card(1000, 700), card(1000, 800)), apps(on(2, mib(500))),
 			"fewer than 2 cards have 500 MiB of memory free (the next largest free is 300 MiB: 200 MiB short)", true,

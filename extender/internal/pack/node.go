@@ -71,6 +71,9 @@ type Node struct {
 	// free holds Free of each card.
 	free []share.Use
 	host Host
+	// room is the sum of the cards' room, and emptyCards the number with all of it.
+	room       float64
+	emptyCards int
 	// measured is true if every card knows its distance to every other.
 	measured bool
 	// state is equal for nodes that differ only in the names of their cards.
@@ -91,6 +94,10 @@ func NewNode(cards []Card, free Host) *Node {
 	for i := range cards {
 		c := &cards[i]
 		n.free[i] = c.Free()
+		n.room += room(c, n.free[i])
+		if c.UsableMiB > 0 && n.free[i].MemoryMiB == c.UsableMiB {
+			n.emptyCards++
+		}
 		n.measured = n.measured && len(c.Distances) == len(cards)
 		writeStrings(&h, c.Model, c.Withheld)
 		maphash.WriteComparable(&h, [...]int64{c.UsableMiB, c.ForeignMiB, c.Booked.MemoryMiB, c.Booked.ComputeMilli})

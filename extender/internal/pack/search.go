@@ -19,7 +19,7 @@ const searchSteps = 5000
 // reused from call to call.
 type search struct {
 	strategy strategy
-	models   modelFilter
+	screen   screen
 
 	demand *Demand
 	node   *Node
@@ -94,7 +94,7 @@ func (s *search) pushOptions(c *claim) {
 		if !within(o.after, free) {
 			continue
 		}
-		if cause, _, _ := s.obstacle(card, use); cause != Fits {
+		if cause, _, _ := s.screen.obstacle(s.demand, card, use); cause != Fits {
 			continue
 		}
 		if c.transient {

@@ -24,7 +24,7 @@ func NewPlacer(name Strategy) (*Placer, error) {
 	var s strategy
 	switch name {
 	case Pack:
-		s = &bestFit{}
+		s = &packer{}
 	case Spread:
 		s = spread{}
 	case BestFit:
@@ -46,40 +46,68 @@ type strategy interface {
 	nodeMerit(n *Node, d *Demand, taken []share.Use) float64
 }
 
-// room returns the part of a card that is still of use: the smaller of its free memory and its free compute.
-func room(card *Card, free share.Use) float64 {
-	if free.MemoryMiB <= 0 {
-		return 0
-	}
-	return min(float64(free.MemoryMiB)/float64(card.UsableMiB), float64(free.ComputeMilli)/share.WholeCompute)
-}
-
-// roomLeft returns the room on a node, in cards, once this much of each card is taken.
-func roomLeft(n *Node, taken []share.Use) (cards float64) {
-	for i, free := range n.free {
-		cards += room(&n.cards[i], minus(free, taken[i]))
-	}
-	return cards
-}
-
 // spread keeps neighbours away from each other.
 type spread struct{}
 
 func (spread) observe(*Demand)             {}
 func (spread) survey(iter.Seq[*Node]) bool { return false }
 
-func (spread) cardMerit(card *Card, _, after share.Use) float64 { return room(card, after) }
+func (spread) cardMerit(card *Card, before, _ share.Use) float64 { return room(card, before) }
 
-func (spread) nodeMerit(n *Node, _ *Demand, taken []share.Use) float64 {
-	return roomLeft(n, taken) / float64(max(len(n.cards), 1))
+// nodeMerit ranks by the fullest of the pod's cards, and among equals by the
+// emptiness of the whole node. A pod with no share goes where the most CPU is free.
+func (spread) nodeMerit(n *Node, d *Demand, taken []share.Use) float64 {
+	if len(d.claims) == 0 {
+		return float64(n.host.CPUMilli)
+	}
+	fullest := 1.0
+	for i, use := range taken {
+		if use.MemoryMiB > 0 {
+			fullest = min(fullest, room(&n.cards[i], n.free[i]))
+		}
+	}
+	return float64(level(fullest)) + n.room/float64(len(n.cards))
 }
 
-// bestFit takes the node with the least left, counting cards and CPU alike.
-type bestFit struct{}
+// bestFit takes the node with the least left, counting its cards and its CPU
+// alike, and then the card with the least left.
+type bestFit struct {
+	schedule schedule
+	// mostCards and mostCPUMilli are the most that any node has had free. They
+	// bring the two to one scale.
+	mostCards, mostCPUMilli float64
+}
 
-func (*bestFit) observe(*Demand)             {}
-func (*bestFit) survey(iter.Seq[*Node]) bool { return false }
+func (b *bestFit) observe(*Demand) { b.schedule.seen++ }
+
+func (b *bestFit) survey(nodes iter.Seq[*Node]) bool {
+	if !b.schedule.due() {
+		return false
+	}
+	b.schedule.wait(maxSurveyGap)
+	for n := range nodes {
+		b.mostCards, b.mostCPUMilli = max(b.mostCards, float64(len(n.cards))), max(b.mostCPUMilli, float64(n.host.CPUMilli))
+	}
+	return true
+}
 
 func (*bestFit) cardMerit(card *Card, _, after share.Use) float64 { return -room(card, after) }
 
-func (*bestFit) nodeMerit(n *Node, _ *Demand, taken []share.Use) float64 { return -roomLeft(n, taken) }
+func (b *bestFit) nodeMerit(n *Node, d *Demand, taken []share.Use) float64 {
+	var cards float64
+	for i, free := range n.free {
+		cards += room(&n.cards[i], minus(free, taken[i]))
+	}
+	return -cards/max(b.mostCards, 1) - float64(n.host.Minus(d.host).CPUMilli)/max(b.mostCPUMilli, 1)
+}
+
+// maxSurveyGap is the most pods that arrive between two surveys.
+const maxSurveyGap = 512
+
+// schedule spaces a strategy's surveys by the pods that it has seen.
+type schedule struct{ seen, next int }
+
+func (s *schedule) due() bool { return s.seen >= s.next }
+
+// wait puts the next survey this many pods away, or sooner while few have been seen.
+func (s *schedule) wait(pods int) { s.next = s.seen + max(min(pods, s.seen/2, maxSurveyGap), 1) }

@@ -1,0 +1,63 @@
+package pack
+
+import "github.com/gpuslice/gpuslice/api/share"
+
+// maxModelAnswers bounds what a screen remembers, since users write the lists of models.
+const maxModelAnswers = 4096
+
+// screen says which cards a demand can use at all. It remembers which models
+// each demand accepts, since matching a name allocates.
+type screen struct {
+	answers map[modelQuestion]bool
+	// A node's cards are nearly always of one model, so the last answer is the next.
+	last       modelQuestion
+	lastAnswer bool
+}
+
+type modelQuestion struct {
+	models uint64
+	model  string
+}
+
+// obstacle returns what keeps a share off a card for as long as the card stays
+// as it is, whoever else leaves it, with the amounts needed and available.
+func (s *screen) obstacle(d *Demand, card *Card, use share.Use) (cause Cause, need, have int64) {
+	ceiling := &d.limits.Ceiling
+	switch {
+	case !s.accepts(d, card.Model):
+		return WrongModel, 0, 0
+	case card.Withheld != "":
+		return Withheld, 0, 0
+	case ceiling.MemoryMiB > 0 && use.MemoryMiB > ceiling.MemoryMiB:
+		return OverCeiling, use.MemoryMiB, ceiling.MemoryMiB
+	case use.MemoryMiB > card.UsableMiB || use.MemoryMiB == 0:
+		return CardTooSmall, max(use.MemoryMiB, card.UsableMiB+1), card.UsableMiB
+	case !ceiling.MemoryFraction.IsZero() && use.MemoryMiB > ceiling.MemoryFraction.Of(card.UsableMiB):
+		return OverCeiling, use.MemoryMiB, ceiling.MemoryFraction.Of(card.UsableMiB)
+	case card.WholeOnly && use.MemoryMiB < card.UsableMiB:
+		return WholeOnly, 0, 0
+	case use.MemoryMiB > card.UsableMiB-card.ForeignMiB:
+		return ForeignMemory, use.MemoryMiB, max(card.UsableMiB-card.ForeignMiB, 0)
+	}
+	return Fits, 0, 0
+}
+
+func (s *screen) accepts(d *Demand, model string) bool {
+	question := modelQuestion{models: d.models, model: model}
+	switch {
+	case d.models == 0:
+		return true
+	case question == s.last:
+		return s.lastAnswer
+	}
+	accepted, known := s.answers[question]
+	if !known {
+		if s.answers == nil || len(s.answers) >= maxModelAnswers {
+			s.answers = map[modelQuestion]bool{}
+		}
+		accepted = d.limits.AcceptsModel(model)
+		s.answers[question] = accepted
+	}
+	s.last, s.lastAnswer = question, accepted
+	return accepted
+}
