@@ -69,7 +69,14 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	group.Go(func() error { return cluster.watch(ctx, pods, changed) })
 	group.Go(func() error { return serve(ctx, o.metricsAddress, metricsHandler(pods, cards, plugin)) })
 	group.Go(func() error { return serve(ctx, o.healthAddress, healthHandler(cards.Running, node.ready)) })
-	background(func() { plugin.Run(ctx) })
+	background(func() {
+		// A container that met the plugin before its card is known would be refused, or get no limit in the driver.
+		select {
+		case <-cards.Surveyed():
+		case <-time.After(surveyPatience):
+		}
+		plugin.Run(ctx)
+	})
 	background(func() {
 		reconcile(ctx, pods.Synced(), podsDue, log, func() error { return notices.sync(ctx, cards) })
 		notices.flush(ctx)
@@ -103,6 +110,8 @@ const (
 	minRest, maxRest = 100 * time.Millisecond, 10 * time.Second
 	// recheck is how often what has no watch, such as the CDI specs, is looked at again.
 	recheck = 10 * time.Second
+	// surveyPatience is how long a silent card can keep the plugin from connecting.
+	surveyPatience = 3 * time.Second
 	// farewell bounds the last writes of an agent that is stopping.
 	farewell = 3 * time.Second
 )

@@ -101,7 +101,7 @@ func (m *machine) allocate(c *card, w *workload, bytes uint64) error {
 	if free := c.free(); more > free {
 		return fmt.Errorf("out of memory: the card has %d MiB free", free/driver.MiB)
 	}
-	if m.config.CgroupLimits != driver.LimitsCharged {
+	if m.config.CgroupLimits != driver.LimitsCharged || c.InertLimits {
 		return nil
 	}
 	l := c.limitOver(w.pid)

@@ -62,6 +62,9 @@ type Card struct {
 	// UnifiedMemory makes the card report no memory size.
 	UnifiedMemory bool `json:"unifiedMemory,omitempty"`
 
+	// InertLimits makes this one card behave as under LimitsInert.
+	InertLimits bool `json:"inertLimits,omitempty"`
+
 	// Unsupported calls answer NOT_SUPPORTED.
 	Unsupported []string `json:"unsupported,omitempty"`
 	// Errors are calls that answer with the given nvmlReturn_t.

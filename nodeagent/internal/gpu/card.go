@@ -36,10 +36,24 @@ func (c *card) describe() (info Info, err error) {
 	if info.ListsProcesses, err = supported(err); err != nil {
 		return info, err
 	}
-	// A card that fails only here can still hold memory limits.
-	_, err = c.Activity(0)
-	info.SamplesProcesses = !errors.Is(err, ErrUnsupported)
+	info.SamplesProcesses = c.samplesProcesses()
 	return info, nil
+}
+
+// samplesProcesses is false only for a card that says so at once. One that is
+// slow to tell, or fails to, must not wait for its memory limits to be held.
+func (c *card) samplesProcesses() bool {
+	answer := make(chan error, 1)
+	go func() {
+		_, err := c.Activity(0)
+		answer <- err
+	}()
+	select {
+	case err := <-answer:
+		return !errors.Is(err, ErrUnsupported)
+	case <-time.After(time.Second):
+		return true
+	}
 }
 
 func (c *card) memory() (total, reserved uint64, err error) {

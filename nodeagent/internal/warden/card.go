@@ -85,6 +85,7 @@ func (w *Warden) survey(c *card) {
 		}
 		noPause := w.Cgroups.CanPause()
 		return func() {
+			defer w.noteSurveyed()
 			defer w.review(c)
 			if err != nil {
 				c.err = err

@@ -1,6 +1,7 @@
 package warden
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,6 +27,10 @@ func (w *Warden) sampleActivity(c *card) {
 	w.ask(&c.activity, func() func() {
 		activity, err := device.Activity(cursor)
 		return func() {
+			if errors.Is(err, gpu.ErrUnsupported) {
+				c.info.SamplesProcesses = false
+				w.review(c)
+			}
 			if err != nil {
 				return
 			}

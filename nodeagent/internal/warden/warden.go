@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -49,6 +50,9 @@ type Warden struct {
 	pulser *cgroup.Pulser
 	// fatal takes the error that only a restart can mend.
 	fatal chan error
+	// surveyed is closed, through endSurvey, once every card has answered or failed to.
+	surveyed  chan struct{}
+	endSurvey func()
 
 	mu        sync.Mutex
 	stopped   bool
@@ -75,8 +79,10 @@ type question struct {
 
 // New returns a Warden that has not yet opened the driver.
 func New(config Config) *Warden {
+	surveyed := make(chan struct{})
 	return &Warden{
 		Config: config, pulser: cgroup.NewPulser(config.Cgroups), fatal: make(chan error, 1),
+		surveyed: surveyed, endSurvey: sync.OnceFunc(func() { close(surveyed) }),
 		tallies: map[containerKey]*Tally{}, lastTick: time.Now(),
 	}
 }
@@ -200,9 +206,19 @@ func (w *Warden) takeCensus(ctx context.Context) {
 			if len(w.distances) != count {
 				go w.measureDistances(driver, count)
 			}
+			w.noteSurveyed()
 			w.Changed()
 		}
 	})
+}
+
+// Surveyed returns a channel that is closed once Limit knows all the cards that answer.
+func (w *Warden) Surveyed() <-chan struct{} { return w.surveyed }
+
+func (w *Warden) noteSurveyed() {
+	if !slices.ContainsFunc(w.cards, func(c *card) bool { return c.survey.pending }) {
+		w.endSurvey()
+	}
 }
 
 func (w *Warden) measureDistances(driver gpu.Driver, count int) {
