@@ -211,12 +211,15 @@ type Sidecar struct {
 type SidecarResources struct {
 	// CPU is a quantity such as 500m.
 	// +optional
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self > 0 : self.matches('^[0-9.]+([KMGTPE]i|[mkMGTPE])?$')",message="write a quantity above zero, such as 500m"
 	CPU Amount `json:"cpu,omitempty"`
 	// Memory is a quantity such as 1Gi.
 	// +optional
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self > 0 : self.matches('^[0-9.]+([KMGTPE]i|[mkMGTPE])?$')",message="write a quantity above zero, such as 1Gi"
 	Memory Amount `json:"memory,omitempty"`
 	// EphemeralStorage is a quantity such as 5Gi.
 	// +optional
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self > 0 : self.matches('^[0-9.]+([KMGTPE]i|[mkMGTPE])?$')",message="write a quantity above zero, such as 5Gi"
 	EphemeralStorage Amount `json:"ephemeral-storage,omitempty"`
 }
 

@@ -521,14 +521,23 @@ spec:
                           description: CPU is a quantity such as 500m.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a quantity above zero, such as 500m
+                            rule: 'type(self) == int ? self > 0 : self.matches(''^[0-9.]+([KMGTPE]i|[mkMGTPE])?$'')'
                         ephemeral-storage:
                           description: EphemeralStorage is a quantity such as 5Gi.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a quantity above zero, such as 5Gi
+                            rule: 'type(self) == int ? self > 0 : self.matches(''^[0-9.]+([KMGTPE]i|[mkMGTPE])?$'')'
                         memory:
                           description: Memory is a quantity such as 1Gi.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a quantity above zero, such as 1Gi
+                            rule: 'type(self) == int ? self > 0 : self.matches(''^[0-9.]+([KMGTPE]i|[mkMGTPE])?$'')'
                       type: object
                     max:
                       description: |-
@@ -539,14 +548,23 @@ spec:
                           description: CPU is a quantity such as 500m.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a quantity above zero, such as 500m
+                            rule: 'type(self) == int ? self > 0 : self.matches(''^[0-9.]+([KMGTPE]i|[mkMGTPE])?$'')'
                         ephemeral-storage:
                           description: EphemeralStorage is a quantity such as 5Gi.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a quantity above zero, such as 5Gi
+                            rule: 'type(self) == int ? self > 0 : self.matches(''^[0-9.]+([KMGTPE]i|[mkMGTPE])?$'')'
                         memory:
                           description: Memory is a quantity such as 1Gi.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a quantity above zero, such as 1Gi
+                            rule: 'type(self) == int ? self > 0 : self.matches(''^[0-9.]+([KMGTPE]i|[mkMGTPE])?$'')'
                       type: object
                     name:
                       description: Name is a glob for the names of containers, init
@@ -561,14 +579,23 @@ spec:
                           description: CPU is a quantity such as 500m.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a quantity above zero, such as 500m
+                            rule: 'type(self) == int ? self > 0 : self.matches(''^[0-9.]+([KMGTPE]i|[mkMGTPE])?$'')'
                         ephemeral-storage:
                           description: EphemeralStorage is a quantity such as 5Gi.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a quantity above zero, such as 5Gi
+                            rule: 'type(self) == int ? self > 0 : self.matches(''^[0-9.]+([KMGTPE]i|[mkMGTPE])?$'')'
                         memory:
                           description: Memory is a quantity such as 1Gi.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a quantity above zero, such as 1Gi
+                            rule: 'type(self) == int ? self > 0 : self.matches(''^[0-9.]+([KMGTPE]i|[mkMGTPE])?$'')'
                       type: object
                   required:
                   - name
