@@ -27,6 +27,8 @@ const (
 	maxBadRows = 20
 )
 
+var totalLabel = regexp.MustCompile(`^((Grand )?[Tt]otals?|TOTALS?|Sum):?$`)
+
 // readTable calls visit for each row under the header of a CSV file, as people
 // and spreadsheets save one: in any common encoding, split by commas,
 // semicolons or tabs, with titles, comments and empty rows.
@@ -62,6 +64,8 @@ func readTable(file io.Reader, required, optional []string, visit func(*row) err
 		case len(r.cells) == 0 || isHeader(r.cells, header):
 		case len(r.cells) > len(header):
 			bad = append(bad, fmt.Errorf("line %d: has %d cells and the header has %d: quote a cell that holds %q", r.line, len(r.cells), len(header), r.delimiter))
+		case slices.ContainsFunc(r.cells, totalLabel.MatchString):
+			bad = append(bad, fmt.Errorf("line %d: looks like a row of totals: remove it", r.line))
 		default:
 			// A cell that could not be read explains more than what followed from it.
 			if err := visit(&r); err != nil || r.err != nil {
@@ -93,8 +97,15 @@ func readText(file io.Reader) ([]byte, error) {
 		return nil, errors.New("the file is not text: save it as CSV in UTF-8")
 	}
 	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	return bytes.ReplaceAll(text, []byte("\r"), []byte("\n")), nil
+	text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	if bytes.IndexByte(text, '#') >= 0 {
+		text = errorValue.ReplaceAll(text, []byte(" $0"))
+	}
+	return text, nil
 }
+
+// errorValue matches a spreadsheet's error at the start of a row, where it would pass for a comment.
+var errorValue = regexp.MustCompile(`(?m)^#(N/A|[A-Z/0]+[!?])`)
 
 // findHeader returns the first row that names every required column, and a reader of the rows after it.
 func findHeader(text []byte, required []string) (*csv.Reader, []string, error) {
@@ -185,6 +196,7 @@ var (
 	zeroDecimals   = regexp.MustCompile(`[.,]00?$`)
 	groupedDigits  = regexp.MustCompile(`^\d{1,3}([\p{Zs}'’]\d{3})+$`)
 	groupedByComma = regexp.MustCompile(`^\d{1,3}(,\d{3})+$`)
+	exponent       = regexp.MustCompile(`^[\d.]+[eE][+-]?\d+$`)
 	notDigit       = regexp.MustCompile(`\D`)
 )
 
@@ -192,6 +204,9 @@ var (
 // "1.000" alone, which is 1 in some countries and 1000 in others, and so "1,000"
 // too, except in a file split by commas, where a comma is no decimal mark.
 func plainDigits(cell string, delimiter rune) string {
+	if n, err := strconv.ParseFloat(cell, 64); err == nil && exponent.MatchString(cell) {
+		return strconv.FormatFloat(n, 'f', -1, 64)
+	}
 	cell = zeroDecimals.ReplaceAllString(cell, "")
 	if groupedDigits.MatchString(cell) || delimiter == ',' && groupedByComma.MatchString(cell) {
 		return notDigit.ReplaceAllString(cell, "")

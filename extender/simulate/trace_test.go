@@ -30,6 +30,7 @@ func TestPodsReadTheSameHoweverTheFileWasSaved(t *testing.T) {
 		"titles and blanks":   "Pods, \"May\" 2026\n,,\n\n" + clean + ",,,,,\n# the end",
 		"spaces":              strings.NewReplacer(",", " , ", "|", " | ").Replace(clean),
 		"formatted numbers":   strings.NewReplacer("12000", `"12,000"`, "16384", "16\u00a0384", "500", "500.0").Replace(clean),
+		"exponents":           strings.ReplaceAll(clean, "16384", "1.6384E+04"),
 		"two files joined":    strings.Replace(clean, "web", podHeader+"web", 1),
 		"columns as retitled": "GPU spec,Name,QoS,CPU milli,Memory (MiB),Num GPU,GPU-milli\nT4|A10,café,LS,12000,16384,1,500\n,web,BE,500,64,0\n",
 	} {
@@ -49,6 +50,8 @@ func TestBadPodsAreNamedByLine(t *testing.T) {
 			"line 2: gpu_milli is 1001: want 0 to 1000\nline 5: cpu_milli is -1: want 0 to 1073741824",
 		},
 		"an ambiguous number": {podHeader + "a,1,1,1,1.000\n", `line 2: gpu_milli is "1.000": want a whole number`},
+		"a row of totals":     {podHeader + "a,1,1,0,0\nTotal,1,1,0,0\n", "line 3: looks like a row of totals"},
+		"a failed formula":    {"cpu_milli,name,memory_mib,num_gpu,gpu_milli\n#REF!,a,1,0,0\n", `line 2: cpu_milli is "#REF!"`},
 		"a unit":              {podHeader + "a,1,16Gi,0,0\n", `line 2: memory_mib is "16Gi"`},
 		"a row cut short":     {podHeader + "a,1\n", `line 2: memory_mib is ""`},
 		"a row too long":      {podHeader + "a,12,000,1,1,500,T4\n", "line 2: has 7 cells and the header has 6"},

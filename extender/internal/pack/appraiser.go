@@ -52,7 +52,15 @@ type shape struct {
 func (s *shape) fed(h Host) float64 {
 	const rounding = 1e-9
 	byCPU, byMemory := float64(h.CPUMilli)*s.perCPUMilli, float64(h.MemoryMiB)*s.perMemoryMiB
-	return min(byCPU, byMemory) + rounding
+	return lesser(byCPU, byMemory) + rounding
+}
+
+// lesser is min without its care for NaN and negative zero, which costs the innermost loop half its time.
+func lesser(a, b float64) float64 {
+	if a < b {
+		return a
+	}
+	return b
 }
 
 // copies returns how many of a pod of whole cards fit.
@@ -158,16 +166,19 @@ func (a *appraiser) worth(v vacancy) float64 {
 	// them in the pod's own ratio, so hungry pods go to rich nodes. So for memory.
 	worth := balanceWeight * (math.Sqrt(v.room*float64(v.host.CPUMilli)*a.cardsPerCPUMilli) +
 		math.Sqrt(v.room*float64(v.host.MemoryMiB)*a.cardsPerMemoryMiB))
+	var fedRoom, fedAtAll float64
 	for i := range a.small {
 		s := &a.small[i]
 		fed := s.fed(v.host)
-		// Fed room: cards beyond what the node's CPU and memory can feed are stranded.
-		worth += fedWeight * s.weight * min(v.room, fed*s.size)
-		// Last card: pods come whole, so with too little for one, all is stranded.
+		fedRoom += s.weight * lesser(v.room, fed*s.size)
 		if fed >= 1 {
-			worth += lastCardWeight * s.weight * min(v.room, 1)
+			fedAtAll += s.weight
 		}
 	}
+	// Fed room: cards beyond what the node's CPU and memory can feed are stranded.
+	worth += fedWeight * fedRoom
+	// Last card: pods come whole, so with too little for one, all is stranded.
+	worth += lastCardWeight * fedAtAll * min(v.room, 1)
 	for i := range a.large {
 		if s := &a.large[i]; s.kinds.has(v.kind) {
 			// Large pods: each place for one counts. So, for less, does a node that

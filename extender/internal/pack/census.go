@@ -29,7 +29,7 @@ const (
 // parts holds a number for each resource, in cards.
 type parts [resources]float64
 
-func (p parts) smaller() float64 { return min(p[memory], p[compute]) }
+func (p parts) smaller() float64 { return lesser(p[memory], p[compute]) }
 func (p parts) larger() float64  { return max(p[memory], p[compute]) }
 
 // room returns the part of a card that is of use to any share: the smaller of its free memory and its free compute.

@@ -84,14 +84,14 @@ func (s *search) place(at int) bool {
 
 func (s *search) pushOptions(c *claim) {
 	var use share.Use
-	usable := int64(-1)
+	usable, start := int64(-1), len(s.options)
 	for i, free := range s.free {
 		card := &s.node.cards[i]
 		if card.UsableMiB != usable {
 			usable, use = card.UsableMiB, c.On(card.UsableMiB)
 		}
 		o := option{card: i, use: use, before: s.peak[i], after: c.stack(s.peak[i], use)}
-		if !within(o.after, free) {
+		if !within(o.after, free) || c.Cards == 1 && s.repeats(s.options[start:], &o) {
 			continue
 		}
 		if cause, _, _ := s.screen.obstacle(s.demand, card, use); cause != Fits {
@@ -114,15 +114,16 @@ func (s *search) choose(at int, options []option, count int, takenMiB int64) boo
 	if count == 0 {
 		return s.place(at + 1)
 	}
-	for i, o := range options[:len(options)-count+1] {
+	for i := range len(options) - count + 1 {
+		o := &options[i]
 		// If a card led nowhere, so does one just like it.
-		if slices.ContainsFunc(options[:i], func(failed option) bool { return s.alike(failed, o) }) {
+		if s.repeats(options[:i], o) {
 			continue
 		}
 		if s.steps++; s.steps > searchSteps {
 			return false
 		}
-		s.peak[o.card], s.chosen = o.after, append(s.chosen, o)
+		s.peak[o.card], s.chosen = o.after, append(s.chosen, *o)
 		if s.choose(at, options[i+1:], count-1, takenMiB+o.use.MemoryMiB) {
 			return true
 		}
@@ -131,11 +132,16 @@ func (s *search) choose(at int, options []option, count int, takenMiB int64) boo
 	return false
 }
 
-// alike reports whether two options can be swapped without changing what fits.
-func (s *search) alike(a, b option) bool {
-	cardA, cardB := &s.node.cards[a.card], &s.node.cards[b.card]
-	return a.before == b.before && s.free[a.card] == s.free[b.card] &&
-		cardA.UsableMiB == cardB.UsableMiB && cardA.WholeOnly == cardB.WholeOnly
+// repeats reports whether one of the earlier options is on a card that is of
+// the same kind as o's and as full, and so fits the same and is as good.
+func (s *search) repeats(earlier []option, o *option) bool {
+	for i := range earlier {
+		e := &earlier[i]
+		if s.free[e.card] == s.free[o.card] && e.before == o.before && kindOf(&s.node.cards[e.card]) == kindOf(&s.node.cards[o.card]) {
+			return true
+		}
+	}
+	return false
 }
 
 // closestFirst moves the count options that are closest together to the front.
