@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"runtime"
@@ -26,16 +27,23 @@ func Run(ctx context.Context, name string, cmd *exec.Cmd, started func(pid int) 
 	if err != nil {
 		return err
 	}
+	// Its output closing is the sign that cmd is exiting. Wait would not return
+	// while a frozen process keeps the pid namespace alive.
+	output, err := cmd.StdoutPipe()
+	if err != nil {
+		return err
+	}
 	if err = startIn(trees, name, cmd); err == nil {
-		exited := make(chan error, 1)
-		go func() { exited <- cmd.Wait() }()
+		exiting, noticeExit := context.WithCancel(ctx)
+		go func() {
+			defer noticeExit()
+			_, _ = io.Copy(io.Discard, output)
+		}()
 		if err = started(cmd.Process.Pid); err == nil {
-			select {
-			case err = <-exited:
-			case <-ctx.Done():
-			}
+			<-exiting.Done()
 		}
-		_ = cmd.Process.Kill() // It may have exited already.
+		_ = cmd.Process.Kill()
+		defer func() { _ = cmd.Wait() }() // It was killed, and has reported its own errors.
 	}
 	// All at once, since none empties before the freezer's has been thawed.
 	var removals sync.WaitGroup

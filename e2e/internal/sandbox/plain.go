@@ -76,7 +76,7 @@ func (s *Sandbox) StartReplica(ctx context.Context, c Component, n int, extraArg
 		if err != nil {
 			return r, err
 		}
-		args = append(args, "--config="+config)
+		args = append(args, "--config="+config, "--host=127.0.0.1")
 	case Scheduler:
 		r.KubeScheduler, r.ExtenderURL = fmt.Sprintf("scheduler-%d", n), "http://"+addresses[2]
 		args = append(args, "--bind-address="+addresses[2])

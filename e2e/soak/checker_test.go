@@ -1,0 +1,181 @@
+package soak
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuslice/gpuslice/e2e/internal/driver"
+	"github.com/gpuslice/gpuslice/e2e/internal/harness"
+)
+
+// checker compares the API server's pods with the driver's processes. It uses
+// none of gpuslice's code, so that a mistake there cannot hide itself.
+type checker struct {
+	t         *testing.T
+	namespace string
+	driver    *driver.Client
+
+	mu       sync.Mutex
+	subjects map[string]subject
+	// ran holds the pods that used their own card; killed, the greedy ones that then died.
+	ran, killed map[string]bool
+	waiting     []string
+	violations  map[string]bool
+	looks       int
+}
+
+// grant is the part of the allocation record that the checker reads.
+type grant struct {
+	UUID                    string
+	MemoryMiB, ComputeMilli int64
+}
+
+func newChecker(t *testing.T, namespace string) *checker {
+	return &checker{
+		t: t, namespace: namespace, driver: harness.Driver(t),
+		subjects: map[string]subject{}, ran: map[string]bool{}, killed: map[string]bool{}, violations: map[string]bool{},
+	}
+}
+
+func (c *checker) expect(name string, s subject) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.subjects[name] = s
+}
+
+// judged reports whether a pod has used its card and, if it is greedy, been killed.
+func (c *checker) judged(name string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.ran[name] && c.killed[name] == c.subjects[name].greedy
+}
+
+func (c *checker) watch(ctx context.Context) {
+	for ctx.Err() == nil {
+		_ = c.look(ctx) // The API server may be down.
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+// look reads the driver first, so a process that it shows ended was not ended
+// by a deletion that the pods don't show yet.
+func (c *checker) look(ctx context.Context) error {
+	state, err := c.driver.State()
+	if err != nil {
+		return err
+	}
+	var pods corev1.PodList
+	if err := harness.Cluster.Client.List(ctx, &pods, client.InNamespace(c.namespace)); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.looks++
+	c.waiting = nil
+	booked := map[string]grant{}
+	for i := range pods.Items {
+		pod := &pods.Items[i]
+		if pod.Spec.NodeName == "" {
+			continue
+		}
+		g := c.checkRecords(pod)
+		c.checkProcesses(pod, g, state)
+		if pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded {
+			booked[g.UUID] = grant{MemoryMiB: booked[g.UUID].MemoryMiB + g.MemoryMiB, ComputeMilli: booked[g.UUID].ComputeMilli + g.ComputeMilli}
+		}
+	}
+	for uuid, sum := range booked {
+		if sum.MemoryMiB > usableMiB || sum.ComputeMilli > 1000 {
+			c.violate(fmt.Sprintf("card %s is overbooked: %d MiB, %d thousandths of its compute", uuid, sum.MemoryMiB, sum.ComputeMilli))
+		}
+	}
+	return nil
+}
+
+func (c *checker) checkRecords(pod *corev1.Pod) grant {
+	var record struct{ Containers []struct{ Cards []grant } }
+	err := json.Unmarshal([]byte(pod.Annotations["gpuslice.dev/allocation"]), &record)
+	if err != nil || len(record.Containers) != 1 || len(record.Containers[0].Cards) != 1 || pod.Annotations["gpuslice.dev/limits"] == "" {
+		c.violate(fmt.Sprintf("%s was bound without its card or its limit: %v", pod.Name, pod.Annotations))
+		return grant{}
+	}
+	g := record.Containers[0].Cards[0]
+	if want := c.subjects[pod.Name]; g.MemoryMiB != want.memoryMiB || g.ComputeMilli != want.compute {
+		c.violate(fmt.Sprintf("%s asked for %+v and was given %+v", pod.Name, want, g))
+	}
+	return g
+}
+
+func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
+	var ended bool
+	for _, card := range state.Cards {
+		for _, process := range slices.Concat(card.Running, card.Ended) {
+			if process.Host != pod.Name {
+				continue
+			}
+			if card.UUID != g.UUID {
+				c.violate(fmt.Sprintf("%s was given %s and ran on %s", pod.Name, g.UUID, card.UUID))
+			}
+			c.ran[pod.Name], ended = true, ended || !process.Ended.IsZero()
+		}
+	}
+	greedy := c.subjects[pod.Name].greedy
+	switch {
+	case pod.DeletionTimestamp != nil:
+	case greedy && ended:
+		c.killed[pod.Name] = true
+	case ended || !greedy && pod.Status.Phase == corev1.PodFailed:
+		c.violate(fmt.Sprintf("%s kept to its share and was ended: %s %+v", pod.Name, pod.Status.Message, pod.Status.ContainerStatuses))
+	case greedy || !c.ran[pod.Name]:
+		c.waiting = append(c.waiting, pod.Name)
+	}
+}
+
+func (c *checker) violate(what string) {
+	if !c.violations[what] {
+		c.violations[what] = true
+		c.t.Error(what)
+	}
+}
+
+// awaitProgress waits for a pod that is not yet made to go all the way to its card.
+func (c *checker) awaitProgress() {
+	c.mu.Lock()
+	earlier := maps.Clone(c.subjects)
+	c.mu.Unlock()
+	harness.Eventually(c.t, "a new pod to use its card", func(context.Context) error {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		for name := range c.ran {
+			if _, old := earlier[name]; !old {
+				return nil
+			}
+		}
+		return errors.New("none has")
+	})
+}
+
+// awaitVerdicts waits until every placed pod has used its card, and every greedy one is dead.
+func (c *checker) awaitVerdicts() {
+	harness.Eventually(c.t, "every placed pod to get its card and its limit", func(ctx context.Context) error {
+		if err := c.look(ctx); err != nil || len(c.waiting) == 0 {
+			return err
+		}
+		return fmt.Errorf("%v have not", c.waiting)
+	})
+}
+
+func (c *checker) String() string {
+	return fmt.Sprintf("%d pods ran, of which %d passed their limit and were killed; %d violations in %d looks",
+		len(c.ran), len(c.killed), len(c.violations), c.looks)
+}

@@ -1,0 +1,82 @@
+package soak
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuslice/gpuslice/e2e/internal/harness"
+)
+
+const (
+	// usableMiB is that of each of the node's two T4s.
+	usableMiB = 14910
+	// population asks for more than the cards hold, so some pods always wait.
+	population = 9
+)
+
+// shape is a request, and what the test expects it to be given.
+type shape struct {
+	annotation, value  string
+	memoryMiB, compute int64
+}
+
+var shapes = []shape{
+	{"gpuslice.dev/gpu", "0.1", 1491, 100},
+	{"gpuslice.dev/gpu", "25%", 3727, 250},
+	{"gpuslice.dev/gpu", "1/3", 4970, 333},
+	{"gpuslice.dev/compute", "50", 7455, 500},
+	{"gpuslice.dev/memory", "2Gi", 2048, 0},
+}
+
+// subject is a pod of the test. It uses exactly its share, or one MiB more if it is greedy.
+type subject struct {
+	shape
+	greedy bool
+}
+
+// churn keeps replacing pods. Its requests may fail at any time, as faults strike.
+func churn(ctx context.Context, namespace string, random *rand.Rand, checker *checker) {
+	ticks := time.NewTicker(500 * time.Millisecond)
+	defer ticks.Stop()
+	for n := 0; ; n++ {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks.C:
+		}
+		s := subject{shape: shapes[random.IntN(len(shapes))], greedy: random.IntN(6) == 0}
+		busy, victim := random.IntN(101), random.Uint32()
+
+		var pods corev1.PodList
+		if harness.Cluster.Client.List(ctx, &pods, client.InNamespace(namespace)) != nil {
+			continue
+		}
+		live := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+		if len(live) < population {
+			pod := s.pod(namespace, fmt.Sprint("pod-", n), busy)
+			checker.expect(pod.Name, s)
+			_ = harness.Cluster.Client.Create(ctx, pod)
+		}
+		// A placed pod stays until it has been judged.
+		judged := slices.DeleteFunc(slices.Clone(live), func(pod corev1.Pod) bool { return !checker.judged(pod.Name) })
+		if len(live) >= population-1 && len(judged) > 0 {
+			_ = harness.DeletePod(ctx, &judged[victim%uint32(len(judged))])
+		}
+	}
+}
+
+func (s subject) pod(namespace, name string, busy int) *corev1.Pod {
+	memory := s.memoryMiB
+	if s.greedy {
+		memory++
+	}
+	pod := harness.Pod(namespace, name, "", "--memory", fmt.Sprint(memory, "Mi"), "--busy", fmt.Sprint(busy))
+	pod.Annotations[s.annotation] = s.value
+	return pod
+}

@@ -1,0 +1,115 @@
+// Package soak churns pods while it kills each part of the system in turn, and
+// checks the promises from outside.
+package soak
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuslice/gpuslice/e2e/internal/harness"
+	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
+)
+
+var (
+	faultCount = flag.Int("faults", len(faults), "how many faults to cause")
+	seed       = flag.Uint64("seed", 1, "the seed of the pods' shapes and the pauses")
+)
+
+func TestMain(m *testing.M) {
+	harness.Main(m, sandbox.Options{Mode: sandbox.WithKubelet}, sandbox.Release{})
+}
+
+// faults are caused in this order, again and again. Each is a SIGKILL of every replica.
+var faults = []struct {
+	victim string
+	cause  func(context.Context, time.Duration) error
+}{
+	{"webhook", killContainers(sandbox.Webhook, "webhook")},
+	{"scheduler", killContainers(sandbox.Scheduler, "kube-scheduler")},
+	{"extender", killContainers(sandbox.Scheduler, "extender")},
+	{"agent", killContainers(sandbox.Agent, "agent")},
+	{"kubelet", killProcess("kubelet")},
+	{"API server", killProcess("kube-apiserver")},
+}
+
+func TestPromisesHoldThroughFaults(t *testing.T) {
+	namespace := harness.Namespace(t)
+	checker := newChecker(t, namespace)
+	ctx, stop := context.WithCancel(t.Context())
+	var background sync.WaitGroup
+	background.Go(func() { churn(ctx, namespace, rand.New(rand.NewPCG(*seed, 1)), checker) })
+	background.Go(func() { checker.watch(ctx) })
+	defer background.Wait()
+	defer stop()
+
+	pauses := rand.New(rand.NewPCG(*seed, 2))
+	caused := map[string]int{}
+	for n := range *faultCount {
+		// A pod that starts between two faults shows that all recovered from the first.
+		checker.awaitProgress()
+		fault, pause := faults[n%len(faults)], time.Duration(pauses.IntN(1500))*time.Millisecond
+		harness.Eventually(t, "a chance to kill the "+fault.victim, func(ctx context.Context) error { return fault.cause(ctx, pause) })
+		caused[fault.victim]++
+		t.Logf("fault %d: killed the %s", n+1, fault.victim)
+	}
+	checker.awaitProgress()
+	stop()
+	background.Wait()
+	harness.Must(t, harness.Cluster.AwaitReady(t.Context(), sandbox.Webhook, sandbox.Scheduler, sandbox.Agent))
+	checker.awaitVerdicts()
+	expectNoBookingLeft(t, namespace)
+	t.Logf("faults: %v; %s", caused, checker)
+}
+
+// expectNoBookingLeft deletes the pods and then books every card whole, which the smallest leak would prevent.
+func expectNoBookingLeft(t *testing.T, namespace string) {
+	harness.Must(t, harness.Cluster.Client.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(namespace)))
+	all := harness.Pod(namespace, "all-cards", "2")
+	harness.Eventually(t, "admission", func(ctx context.Context) error { return harness.Cluster.Client.Create(ctx, all) })
+	harness.AwaitPod(t, all, "running on both cards", harness.Running)
+}
+
+// killContainers leaves the restart to the kubelet.
+func killContainers(component sandbox.Component, container string) func(context.Context, time.Duration) error {
+	return func(ctx context.Context, pause time.Duration) error {
+		time.Sleep(pause)
+		var pods corev1.PodList
+		if err := harness.Cluster.Client.List(ctx, &pods, component.Selector()); err != nil {
+			return err
+		}
+		result := fmt.Errorf("no %s container is running", container)
+		for _, pod := range pods.Items {
+			for _, status := range pod.Status.ContainerStatuses {
+				if status.Name != container {
+					continue
+				}
+				id := strings.TrimPrefix(status.ContainerID, "containerd://")
+				if _, err := harness.Cluster.Exec(ctx, "ctr", "tasks", "kill", "--signal=SIGKILL", id); err == nil {
+					result = nil
+				}
+			}
+		}
+		return result
+	}
+}
+
+func killProcess(name string) func(context.Context, time.Duration) error {
+	return func(ctx context.Context, pause time.Duration) error {
+		if err := harness.Cluster.Stop(ctx, name, syscall.SIGKILL); err != nil {
+			return err
+		}
+		time.Sleep(pause)
+		return errors.Join(harness.Cluster.Resume(name), harness.Cluster.AwaitAPIServer(ctx))
+	}
+}
