@@ -26,7 +26,10 @@ const (
 	// readGap is the least time between two reads of the Lease. Binds that come meanwhile share the next.
 	readGap = 20 * time.Millisecond
 	// idleCheck is how soon an extender that gets no calls learns that it was replaced.
-	idleCheck = 10 * time.Second
+	idleCheck = time.Second
+	// standDown is how long a deposed extender leaves the baton alone. A scheduler
+	// that has lost its lease stops sooner, and two that both run get to work in turn.
+	standDown = 10 * time.Second
 )
 
 var errDeposed = errors.New("another extender has taken over")
@@ -54,12 +57,19 @@ type baton struct {
 
 	// reading is locked during a read of the Lease and the gap after it.
 	reading sync.Mutex
-	mu      sync.Mutex
-	next    *leaseRead
+
+	mu   sync.Mutex
+	next *leaseRead
+	// notBefore is the end of a stand-down.
+	notBefore time.Time
 }
 
 // term is one unbroken holding of the baton. Its name is never used again.
-type term struct{ name string }
+type term struct {
+	name string
+	// took is the time that the takeover took.
+	took time.Duration
+}
 
 type leaseRead struct {
 	done   chan struct{}
@@ -71,6 +81,14 @@ type leaseRead struct {
 func (b *baton) hold(ctx context.Context) (*term, error) {
 	if t := b.held.Load(); t != nil {
 		return t, nil
+	}
+	b.mu.Lock()
+	pause := time.Until(b.notBefore)
+	b.mu.Unlock()
+	select {
+	case <-ctx.Done():
+		return nil, errDeposed
+	case <-time.After(pause):
 	}
 	// A takeover outlives the request that started it, or a long one would never end.
 	taken := b.taking.DoChan("", func() (any, error) {
@@ -100,8 +118,9 @@ func (b *baton) take(ctx context.Context) (*term, error) {
 	if err := b.fence(ctx); err != nil {
 		return nil, fmt.Errorf("catching up with the cluster: %w", err)
 	}
+	t.took = time.Since(start)
 	b.held.Store(t)
-	log.FromContext(ctx).Info("Took over binding", "term", t.name, "took", time.Since(start))
+	log.FromContext(ctx).Info("Took over binding", "term", t.name, "took", t.took)
 	return t, nil
 }
 
@@ -140,7 +159,10 @@ func (b *baton) confirm(ctx context.Context, t *term) error {
 	case read.err != nil:
 		return fmt.Errorf("reading Lease %s: %w", b.name, read.err)
 	case read.holder != t.name:
+		b.mu.Lock()
+		defer b.mu.Unlock()
 		if b.held.CompareAndSwap(t, nil) {
+			b.notBefore = time.Now().Add(standDown + t.took)
 			log.FromContext(ctx).Info("Another extender has taken over binding", "term", read.holder)
 		}
 		return errDeposed

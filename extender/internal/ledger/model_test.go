@@ -1,0 +1,303 @@
+package ledger
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+const modelCardMiB = 1000
+
+var modelNodes = []string{"a", "b"}
+
+// world is an API server, a network that delays and loses Bindings, and an extender that restarts.
+type world struct {
+	t      *testing.T
+	random *rand.Rand
+	// history holds every change. The version of a change is its index plus one.
+	history []change
+	live    map[types.UID]*corev1.Pod
+	flying  []binding
+
+	books *books
+	// watched is the number of changes that the extender's watch has shown.
+	watched int
+	fences  bool
+}
+
+type change struct {
+	pod  *corev1.Pod
+	gone bool
+}
+
+type binding struct {
+	Reservation
+	node string
+	// sender waits for the answer. It is nil after a timeout or a restart.
+	sender *books
+}
+
+func newWorld(t *testing.T, seed uint64, fences bool) *world {
+	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), live: map[types.UID]*corev1.Pod{}, fences: fences}
+	w.restart()
+	return w
+}
+
+// write makes a new version of a pod, if it still exists.
+func (w *world) write(uid types.UID, gone bool, edit option) {
+	if w.live[uid] == nil {
+		return
+	}
+	pod := w.live[uid].DeepCopy()
+	edit(pod)
+	pod.ResourceVersion = fmt.Sprint(len(w.history) + 1)
+	w.history = append(w.history, change{pod, gone})
+	if w.live[uid] = pod; gone {
+		delete(w.live, uid)
+	}
+}
+
+func unchanged(*corev1.Pod) {}
+
+func (w *world) create() {
+	pod := newPod(fmt.Sprint(len(w.history)), 0, priority(w.random.Int32N(2)), limits(share.Limits{Containers: []share.ContainerLimits{{
+		Name:  "main",
+		Share: share.Share{Cards: 1 + w.random.IntN(4)/3, MemoryMiB: 100 * (2 + w.random.Int64N(6)), Compute: must(share.NewFraction(w.random.Int64N(7), 10))},
+	}}}))
+	w.live[pod.UID] = pod
+	w.write(pod.UID, false, unchanged)
+}
+
+// recent returns a version of a pod that a scheduler, with a lag of its own, may still take for unbound.
+func (w *world) recent() *Pod {
+	if len(w.history) > 0 {
+		if c := w.history[len(w.history)-1-w.random.IntN(min(len(w.history), 12))]; c.pod.Spec.NodeName == "" && !c.gone {
+			return NewPod(c.pod)
+		}
+	}
+	return nil
+}
+
+func (w *world) anyPod() types.UID {
+	if len(w.live) == 0 {
+		return ""
+	}
+	return slices.Sorted(maps.Keys(w.live))[w.random.IntN(len(w.live))]
+}
+
+func (w *world) bind() {
+	node := modelNodes[w.random.IntN(len(modelNodes))]
+	if pod := w.recent(); pod != nil {
+		if r, err := w.books.Reserve(pod, node); err == nil {
+			w.flying = append(w.flying, binding{r, node, w.books})
+		}
+	}
+}
+
+// fly moves one Binding on: it arrives, is refused, is lost, or times out and flies on.
+func (w *world) fly() {
+	if len(w.flying) == 0 {
+		return
+	}
+	i := w.random.IntN(len(w.flying))
+	b := w.flying[i]
+	w.flying = slices.Delete(w.flying, i, i+1)
+	answer := (*Ledger).Doubt
+	switch fate := w.random.IntN(8); {
+	case fate == 0:
+		answer = (*Ledger).Cancel
+	case fate == 1:
+	case fate <= 4:
+		w.flying = append(w.flying, binding{b.Reservation, b.node, nil})
+	case w.live[b.Pod.UID] != nil && w.live[b.Pod.UID].ResourceVersion == b.Pod.Version.String():
+		w.write(b.Pod.UID, false, func(pod *corev1.Pod) {
+			pod.Spec.NodeName = b.node
+			maps.Copy(pod.Annotations, b.Annotations)
+		})
+		return
+	}
+	if b.sender != nil {
+		answer(b.sender.Ledger, b.Reservation)
+	}
+}
+
+func (w *world) watch(changes int) {
+	for ; changes > 0 && w.watched < len(w.history); changes-- {
+		if c := w.history[w.watched]; c.gone {
+			w.books.DeletePod(NewPod(c.pod))
+		} else {
+			w.books.SetPod(NewPod(c.pod))
+		}
+		w.watched++
+	}
+}
+
+// relist skips the watch forward, to a version that may itself be stale.
+func (w *world) relist() {
+	w.watched += w.random.IntN(len(w.history) - w.watched + 1)
+	last := map[types.UID]change{}
+	for _, c := range w.history[:w.watched] {
+		last[c.pod.UID] = c
+	}
+	var pods []*Pod
+	for _, c := range last {
+		if !c.gone {
+			pods = append(pods, NewPod(c.pod))
+		}
+	}
+	w.books.ReplacePods(pods, Version(w.watched))
+}
+
+// restart replaces the extender, whose Bindings fly on.
+func (w *world) restart() {
+	w.books, w.watched = newBooks(w.t), 0
+	for _, name := range modelNodes {
+		w.books.addNode(name, modelCardMiB, modelCardMiB)
+	}
+	w.relist()
+	for _, uid := range slices.Sorted(maps.Keys(w.live)) {
+		if w.fences && w.live[uid].Spec.NodeName == "" {
+			w.write(uid, false, unchanged)
+		}
+	}
+	w.watch(len(w.history))
+}
+
+func (w *world) call(fallible bool) {
+	calls := w.books.Calls()
+	slices.SortStableFunc(calls, func(a, b Call) int { return int(a.Pod.Version) - int(b.Pod.Version) })
+	for _, call := range calls {
+		if fallible && w.random.IntN(3) == 0 {
+			w.books.Retry(call)
+			continue
+		}
+		for _, victim := range call.Victims {
+			w.write(victim.UID, false, leaving)
+		}
+		if call.Kind == Withdraw {
+			call.Node = ""
+		}
+		w.write(call.Pod.UID, false, nominated(call.Node))
+	}
+}
+
+func (w *world) step() {
+	switch n := w.random.IntN(100); {
+	case n < 16:
+		w.create()
+	case n < 26:
+		if pod := w.recent(); pod != nil {
+			w.books.Choose(pod, modelNodes)
+		}
+	case n < 48:
+		w.bind()
+	case n < 64:
+		w.fly()
+	case n < 77:
+		w.watch(w.random.IntN(5))
+	case n < 89:
+		w.write(w.anyPod(), true, unchanged)
+	case n < 92:
+		w.write(w.anyPod(), false, []option{leaving, unschedulable}[n%2])
+	case n < 96:
+		w.books.clock.Step(holdTime / 2)
+		w.call(true)
+	case n < 98:
+		w.relist()
+	default:
+		w.restart()
+	}
+}
+
+// booked returns what the API server's pods hold of each card.
+func (w *world) booked() map[string]share.Use {
+	booked := map[string]share.Use{}
+	for _, pod := range w.live {
+		if allocation := must(share.AllocationOf(pod.Annotations)); allocation != nil {
+			for uuid, use := range allocation.Booked(&pod.Spec) {
+				booked[uuid] = booked[uuid].Plus(use)
+			}
+		}
+	}
+	return booked
+}
+
+// run returns an error if a card is ever overbooked.
+func (w *world) run(steps int) error {
+	for step := range steps {
+		before := len(w.history)
+		if w.step(); len(w.history) == before {
+			continue
+		}
+		for uuid, use := range w.booked() {
+			if use.MemoryMiB > modelCardMiB || use.ComputeMilli > share.WholeCompute {
+				return fmt.Errorf("at step %d card %s holds %+v", step, uuid, use)
+			}
+		}
+	}
+	return nil
+}
+
+// rest lets every Binding end and the watch catch up, and returns what the ledger then counts against each card.
+func (w *world) rest() map[string]share.Use {
+	for len(w.flying) > 0 {
+		w.fly()
+	}
+	w.call(false)
+	w.watch(len(w.history))
+	counted := map[string]share.Use{}
+	for uid := range w.books.claims {
+		w.books.liftHold(uid)
+	}
+	for view := range w.books.views {
+		for _, card := range view.Cards() {
+			if card.Booked != (share.Use{}) {
+				counted[card.UUID] = card.Booked
+			}
+		}
+	}
+	return counted
+}
+
+const modelSeeds, modelSteps = 200, 300
+
+func TestNoOrderOfEventsOverbooksOrLeaks(t *testing.T) {
+	for seed := range uint64(modelSeeds) {
+		w := newWorld(t, seed, true)
+		if err := w.run(modelSteps); err != nil {
+			t.Fatalf("seed %d: %v", seed, err)
+		}
+		counted := w.rest()
+		if diff := cmp.Diff(w.booked(), counted); diff != "" {
+			t.Fatalf("seed %d: at rest (-cluster +ledger):\n%s", seed, diff)
+		}
+
+		for len(w.live) > 0 {
+			w.write(w.anyPod(), true, unchanged)
+		}
+		w.watch(len(w.history))
+		l := w.books.Ledger
+		l.ReplaceMachines(nil, 0)
+		l.ReplaceInventories(nil, 0)
+		if left := []int{len(l.nodes), len(l.pods), len(l.claims), len(l.waiters)}; slices.Max(left) > 0 {
+			t.Fatalf("seed %d: an empty cluster leaves these many nodes, pods, claims and waiters: %v", seed, left)
+		}
+	}
+}
+
+func TestWithoutFencingALateBindingOverbooks(t *testing.T) {
+	for seed := range uint64(modelSeeds) {
+		if newWorld(t, seed, false).run(modelSteps) != nil {
+			return
+		}
+	}
+	t.Error("no seed overbooks a card, so the model no longer covers a Binding that outlives its extender")
+}

@@ -1,0 +1,127 @@
+package extender
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+	"k8s.io/utils/clock"
+
+	"github.com/gpuslice/gpuslice/extender/internal/ledger"
+	"github.com/gpuslice/gpuslice/extender/internal/pack"
+)
+
+// newTestServer returns a server whose API server knows of nothing.
+func newTestServer(t testing.TB, synced error) *server {
+	api := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(api.Close)
+	books, err := ledger.New(pack.Pack, clock.RealClock{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	client := kubernetes.NewForConfigOrDie(&rest.Config{Host: api.URL})
+	return newServer(client, books, func() error { return synced }, Options{Namespace: "system", LeaseName: "baton"})
+}
+
+func post(ctx context.Context, handler http.Handler, verb, body string) *httptest.ResponseRecorder {
+	answer := httptest.NewRecorder()
+	handler.ServeHTTP(answer, httptest.NewRequestWithContext(ctx, http.MethodPost, "/"+verb, strings.NewReader(body)))
+	return answer
+}
+
+func TestAMalformedRequestIsToldWhatIsWrong(t *testing.T) {
+	handler := newTestServer(t, nil).httpServer().Handler
+	for name, tc := range map[string]struct {
+		verb, body string
+		wantStatus int
+		want       string
+	}{
+		"not JSON":          {"filter", "<xml/>", http.StatusBadRequest, "not the JSON"},
+		"empty":             {"bind", "", http.StatusBadRequest, "not the JSON"},
+		"a wrong type":      {"prioritize", `{"NodeNames":7}`, http.StatusBadRequest, "NodeNames"},
+		"no pod":            {"filter", `null`, http.StatusBadRequest, "no Pod"},
+		"a bound pod":       {"preempt", `{"Pod":{"spec":{"nodeName":"n"}}}`, http.StatusBadRequest, "already bound"},
+		"whole nodes":       {"filter", `{"Pod":{},"Nodes":{}}`, http.StatusOK, "nodeCacheCapable"},
+		"no names to score": {"prioritize", `{"Pod":{}}`, http.StatusBadRequest, "nodeCacheCapable"},
+		"whole victims":     {"preempt", `{"Pod":{},"NodeNameToVictims":{}}`, http.StatusBadRequest, "nodeCacheCapable"},
+		"null victims":      {"preempt", `{"Pod":{},"NodeNameToMetaVictims":{"a":null,"b":{"Pods":[null]}}}`, http.StatusOK, "NodeNameToMetaVictims"},
+		"no UID":            {"bind", `{"PodNamespace":"a","PodName":"b","Node":"c"}`, http.StatusBadRequest, "PodUID"},
+		"an unknown pod":    {"bind", `{"PodNamespace":"a","PodName":"b","PodUID":"u","Node":"c"}`, http.StatusOK, "reading the pod"},
+		"too large":         {"filter", strings.Repeat(" ", maxRequestBytes+1), http.StatusRequestEntityTooLarge, "at most"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			answer := post(t.Context(), handler, tc.verb, tc.body)
+			if answer.Code != tc.wantStatus || !strings.Contains(answer.Body.String(), tc.want) {
+				t.Errorf("got %d %q, want %d and %q", answer.Code, answer.Body, tc.wantStatus, tc.want)
+			}
+		})
+	}
+}
+
+func TestNothingIsDecidedBeforeTheWatchesHaveListed(t *testing.T) {
+	handler := newTestServer(t, errors.New("not yet listed")).httpServer().Handler
+	for verb, body := range map[string]string{
+		"filter":  `{"Pod":{},"NodeNames":["n"]}`,
+		"preempt": `{"Pod":{}}`,
+		"bind":    `{"PodNamespace":"a","PodName":"b","PodUID":"u","Node":"c"}`,
+	} {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		if answer := post(ctx, handler, verb, body); !strings.Contains(answer.Body.String(), "not yet listed") {
+			t.Errorf("%s answers %d %q", verb, answer.Code, answer.Body)
+		}
+		cancel()
+	}
+}
+
+func TestOnlyTheNominatedNodeIsLeftToTheSchedulersPreemption(t *testing.T) {
+	const body = `{"Pod":{"metadata":{"annotations":{"gpuslice.dev/limits":"?"}},"status":{"nominatedNodeName":"a"}},"NodeNames":["a","b"]}`
+	var result extenderv1.ExtenderFilterResult
+	answer := post(t.Context(), newTestServer(t, nil).httpServer().Handler, "filter", body)
+	if err := json.Unmarshal(answer.Body.Bytes(), &result); err != nil {
+		t.Fatal(err)
+	}
+	resolvable, unresolvable := result.FailedNodes, result.FailedAndUnresolvableNodes
+	if len(*result.NodeNames) != 0 || len(resolvable)+len(unresolvable) != 2 || resolvable["a"] == "" || unresolvable["b"] == "" {
+		t.Errorf("the answer is %s", answer.Body)
+	}
+}
+
+func TestOptionsThatCannotWorkAreRefusedByFlag(t *testing.T) {
+	for want, change := range map[string]func(*Options){
+		"--strategy":                      func(o *Options) { o.Strategy = "spread" },
+		"--lease-name":                    func(o *Options) { o.LeaseName = "" },
+		"use HOST:PORT":                   func(o *Options) { o.BindAddress = "8888" },
+		"anyone on the network bind pods": func(o *Options) { o.BindAddress = ":8888" },
+		"--client-ca-file go together":    func(o *Options) { o.TLS = TLSFiles{Cert: "tls.crt", Key: "tls.key"} },
+	} {
+		options := Options{BindAddress: "127.0.0.1:0", Namespace: "system", LeaseName: "baton", Strategy: "pack"}
+		if err := options.Validate(); err != nil {
+			t.Fatal(err)
+		}
+		change(&options)
+		if err := options.Validate(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestCertificatesThatCannotBeReadStopTheStart(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "empty.pem")
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	_, err := listen(t.Context(), "127.0.0.1:0", TLSFiles{Cert: path, Key: path, ClientCA: path})
+	if err == nil || !strings.Contains(err.Error(), "--tls-cert-file") {
+		t.Errorf("got %v", err)
+	}
+}
