@@ -105,10 +105,20 @@ func (w *Warden) checkCharges(c *card) {
 					t.charge.err = err
 				}
 				if errors.Is(t.charge.err, errUncharged) {
-					c.noLimits = errUncharged
+					w.distrustLimits(c)
 				}
 			}
-			w.review(c)
 		}
 	})
+}
+
+// distrustLimits leaves a card to the watchdog, with all of its tenants that were promised the driver's limit.
+func (w *Warden) distrustLimits(c *card) {
+	c.noLimits = errUncharged
+	for _, t := range c.tenants {
+		if t.kills() && !t.charge.proven {
+			t.charge.err = errUncharged
+		}
+	}
+	w.review(c)
 }
