@@ -1,23 +1,32 @@
 package webhook
 
 import (
-	"context"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
+	fastjson "github.com/goccy/go-json"
 	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admission/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/gpuslice/gpuslice/webhook/internal/admit"
 )
 
-// requestTimeout is the longest that an API server can be told to wait.
-const requestTimeout = 30 * time.Second
+const (
+	// requestTimeout is the longest that an API server can be told to wait.
+	requestTimeout = 30 * time.Second
+	// maxBodySize holds an object and its old self, each at the API server's limit of 3 MiB.
+	maxBodySize = 7 << 20
+)
+
+var errNotSynced = errors.New("the policies are not loaded yet")
 
 // admitter answers admission requests from memory. It holds no client.
 type admitter struct {
@@ -50,31 +59,64 @@ func (a *admitter) routes() map[string]http.Handler {
 
 type step func(admit.Kind, admit.Request) (admit.Verdict, error)
 
+// route answers with an HTTP error where it cannot decide. Unlike a refusal,
+// that leaves the outcome to the entry's failure policy, so a fault here never
+// stops a pod that has no GPU. net/http does the same for a panic.
 func (a *admitter) route(entry string, decide step) http.Handler {
-	// It limits the body to 7 MiB, and turns a panic into an error.
-	hook := &admission.Webhook{Handler: admission.HandlerFunc(func(ctx context.Context, request admission.Request) admission.Response {
-		return a.handle(ctx, &request.AdmissionRequest, entry, decide)
-	})}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !a.policies.synced() {
-			// Unlike a refusal, this leaves the outcome to the entry's failure policy.
-			http.Error(w, "the policies are not loaded yet", http.StatusServiceUnavailable)
+			http.Error(w, errNotSynced.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		deadline, control := time.Now().Add(requestTimeout), http.NewResponseController(w)
-		_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // Every real connection has deadlines.
-		hook.ServeHTTP(w, r)
+		review, err := readReview(w, r)
+		if err == nil {
+			review.Response, err = a.answer(review.Request, entry, decide)
+		}
+		if err != nil {
+			log.Log.Error(err, "Could not read an admission request", "entry", entry)
+			status := http.StatusBadRequest
+			if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+				status = http.StatusRequestEntityTooLarge
+			}
+			http.Error(w, err.Error(), status)
+			return
+		}
+		review.Request = nil
+		w.Header().Set("Content-Type", "application/json")
+		if err := json.NewEncoder(w).Encode(review); err != nil {
+			log.Log.Error(err, "Could not send an answer", "entry", entry)
+		}
 	})
 }
 
-func (a *admitter) handle(ctx context.Context, request *admissionv1.AdmissionRequest, entry string, decide step) admission.Response {
+// readReview scans the body once, where controller-runtime's handler does so four times.
+func readReview(w http.ResponseWriter, r *http.Request) (*admissionv1.AdmissionReview, error) {
+	deadline, control := time.Now().Add(requestTimeout), http.NewResponseController(w)
+	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // Every real connection has deadlines.
+	var body bytes.Buffer
+	body.Grow(int(min(max(r.ContentLength, 0), 64<<10)) + bytes.MinRead)
+	if _, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxBodySize)); err != nil {
+		return nil, fmt.Errorf("reading a body of at most %d MiB: %w", maxBodySize>>20, err)
+	}
+	var review admissionv1.AdmissionReview
+	if err := fastjson.Unmarshal(body.Bytes(), &review); err != nil {
+		return nil, fmt.Errorf("the body is no AdmissionReview in JSON: %w", err)
+	}
+	if review.Request == nil {
+		return nil, errors.New("the AdmissionReview has no request")
+	}
+	return &review, nil
+}
+
+func (a *admitter) answer(request *admissionv1.AdmissionRequest, entry string, decide step) (*admissionv1.AdmissionResponse, error) {
+	response := &admissionv1.AdmissionResponse{UID: request.UID, Allowed: true}
 	name := schema.GroupKind{Group: request.Kind.Group, Kind: request.Kind.Kind}
 	kind, known := a.kinds[name]
 	writes := request.Operation == admissionv1.Create || request.Operation == admissionv1.Update
 	if !known || !writes || slices.Contains(a.configuration.ExcludedNamespaces, request.Namespace) {
-		return admission.Allowed("")
+		return response, nil
 	}
-	start := time.Now()
+	start, result := time.Now(), "allowed"
 	verdict, err := decide(kind, admit.Request{
 		Object:      request.Object.Raw,
 		OldObject:   request.OldObject.Raw,
@@ -82,19 +124,18 @@ func (a *admitter) handle(ctx context.Context, request *admissionv1.AdmissionReq
 		Policies:    a.policies.in(request.Namespace),
 		HandOver:    a.configuration.HandOver,
 	})
-	response, result := admission.Allowed(""), "allowed"
+	response.Warnings = verdict.Warnings
 	switch {
 	case err != nil:
-		log.FromContext(ctx).Error(err, "Could not read the object")
-		response, result = admission.Errored(http.StatusBadRequest, err), "error"
+		result, err = "error", fmt.Errorf("%s %s/%s: %w", name.Kind, request.Namespace, request.Name, err)
 	case len(verdict.Refusals) > 0:
 		// As Invalid, kubectl shows each field on a line of its own.
-		response.Allowed, result = false, "refused"
+		result, response.Allowed = "refused", false
 		response.Result = &apierrors.NewInvalid(name, request.Name, verdict.Refusals).ErrStatus
 	case len(verdict.Patch) > 0 && entry == "mutate":
-		response.Patches, result = verdict.Patch, "patched"
+		result, response.PatchType = "patched", new(admissionv1.PatchTypeJSONPatch)
+		response.Patch, err = verdict.EncodePatch()
 	}
-	response.Warnings = verdict.Warnings
 	a.durations.WithLabelValues(entry, name.Kind, result).Observe(time.Since(start).Seconds())
-	return response
+	return response, err
 }

@@ -40,8 +40,7 @@ func review(object string, old ...string) []byte {
 }
 
 func post(route http.Handler, body []byte) *httptest.ResponseRecorder {
-	request := httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body))
-	request.Header.Set("Content-Type", "application/json")
+	request := must(http.NewRequest(http.MethodPost, "/", bytes.NewReader(body)))
 	recorder := httptest.NewRecorder()
 	route.ServeHTTP(recorder, request)
 	return recorder
@@ -130,14 +129,26 @@ func TestAWorkloadIsCheckedOnlyWhenItsTemplateChanges(t *testing.T) {
 func TestABadRequestGetsAClearError(t *testing.T) {
 	a := newAdmitter(defaultConfiguration())
 	for want, body := range map[string][]byte{
-		"couldn't get version/kind": []byte("{"),
-		"too large":                 make([]byte, 8<<20),
-		"spec.containers":           review("{apiVersion: v1, kind: Pod, spec: {containers: 1}}"),
+		"no AdmissionReview": []byte("{"),
+		"has no request":     []byte("{}"),
+		"too large":          make([]byte, 8<<20),
+		"spec.containers":    review("{apiVersion: v1, kind: Pod, spec: {containers: 1}}"),
 	} {
-		if answer := a.ask("/mutate", body); answer.Allowed || !strings.Contains(answer.Result.Message, want) {
-			t.Errorf("got %v, want an error with %q", answer.Result, want)
+		if answer := post(a.routes()["/mutate"], body); answer.Code/100 != 4 || !strings.Contains(answer.Body.String(), want) {
+			t.Errorf("got %d %s, want an error with %q", answer.Code, answer.Body, want)
 		}
 	}
+}
+
+func FuzzRoute(f *testing.F) {
+	a := crowdedAdmitter()
+	f.Add(review(typicalPod))
+	f.Add(review(sharePod, sharePod))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		if answer := post(a.routes()["/mutate"], body); answer.Code != http.StatusBadRequest && !json.Valid(answer.Body.Bytes()) {
+			t.Errorf("got %d %s", answer.Code, answer.Body)
+		}
+	})
 }
 
 func TestNothingIsDecidedBeforeThePoliciesAreLoaded(t *testing.T) {

@@ -180,7 +180,7 @@ func watchPolicies(ctx context.Context, mgr manager.Manager, store *policyStore)
 		builder.ControllerManagedBy(mgr).Named("policy-status").Watches(&v1alpha1.GPUPolicy{}, itsNamespace).Complete(statusWriter{mgr.GetClient()}),
 		mgr.AddReadyzCheck("policies", func(*http.Request) error {
 			if !store.synced() {
-				return errors.New("the policies are not loaded yet")
+				return errNotSynced
 			}
 			return nil
 		}),

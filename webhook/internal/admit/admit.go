@@ -44,12 +44,27 @@ type Verdict struct {
 	Refusals field.ErrorList
 }
 
+// EncodePatch returns the patch as JSON.
+func (v Verdict) EncodePatch() ([]byte, error) {
+	// Operation's own marshaller encodes each value twice. A "remove" ignores its null.
+	type plain struct {
+		Op    string `json:"op"`
+		Path  string `json:"path"`
+		Value any    `json:"value"`
+	}
+	operations := make([]plain, len(v.Patch))
+	for i, o := range v.Patch {
+		operations[i] = plain{o.Operation, o.Path, o.Value}
+	}
+	return json.Marshal(operations)
+}
+
 // Apply returns the object with the verdict's patch applied, as the API server applies it.
 func (v Verdict) Apply(object []byte) ([]byte, error) {
 	if len(v.Patch) == 0 {
 		return object, nil
 	}
-	text, err := json.Marshal(v.Patch)
+	text, err := v.EncodePatch()
 	if err != nil {
 		return nil, err
 	}

@@ -80,8 +80,8 @@ func TestErrorsNameThePlace(t *testing.T) {
 		podJSON + "\n\n{\"kind\": \"Pod\"}":      "f:3: the Pod has no apiVersion",
 		second + "  labels:\n    a: b\n    c: 1": "f:12: metadata.labels[c] has the wrong type (number): write text, in quotes",
 		second + "spec:\n  containers:\n  - {}\n  - resources:\n      limits:\n        a.b/c: '1e-999999999'": "f:15: spec.containers[1].resources.limits[a.b/c]",
-		second + "a: " + strings.Repeat("x", maxObjectSize):                                                 "f:6: the Pod is over 3 MiB",
-		strings.Repeat(" ", maxFileSize+1):                                                                  "f: the file is over 32 MiB",
+		second + "a: " + strings.Repeat("x", maxObjectSize):                                                   "f:6: the Pod is over 3 MiB",
+		strings.Repeat(" ", maxFileSize+1):                                                                    "f: the file is over 32 MiB",
 	} {
 		if err := readPods(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	fastjson "github.com/goccy/go-json"
 	"gomodules.xyz/jsonpatch/v2"
 	corev1 "k8s.io/api/core/v1"
 )
@@ -63,7 +64,7 @@ type shape struct {
 func (p *patch) shape() *shape {
 	if p.decoded == nil {
 		p.decoded = &shape{}
-		_ = json.Unmarshal(p.raw, p.decoded) // It decoded as a pod, of which this is a part.
+		_ = fastjson.Unmarshal(p.raw, p.decoded) // It decoded as a pod, of which this is a part.
 	}
 	return p.decoded
 }

@@ -118,8 +118,8 @@ func (e *editor) sizePlain(c *container, name corev1.ResourceName, size *policy.
 	user := pairOf(c, name)
 	// Kubernetes has done this before a pod reaches us, but not to a template.
 	user.request = cmp.Or(user.request, user.limit)
-	requestAt, limitAt := e.resourcesPath(c).Child("requests").Key(string(name)), e.resourcesPath(c).Child("limits").Key(string(name))
-	if !e.withinMax(c.Name, user, requestAt, limitAt, size) || limited(user.limit) || e.leftToPod(c.Name, name) {
+	locate := func(list string) *field.Path { return e.resourcesPath(c).Child(list).Key(string(name)) }
+	if !e.withinMax(c.Name, user, size, locate) || limited(user.limit) || e.leftToPod(c.Name, name) {
 		return
 	}
 	settled, capped := settle(user, pair{}, size)
@@ -135,18 +135,20 @@ func (e *editor) sizeInjected(in *injector, k knob, name corev1.ResourceName, si
 	sidecar := in.containers[0]
 	refusals := len(e.Refusals)
 	user := pair{e.annotatedQuantity(k.requestKey), e.annotatedQuantity(k.limitKey)}
-	requestAt, limitAt := e.annotationPath(k.requestKey), e.annotationPath(k.limitKey)
+	locate := func(list string) *field.Path {
+		return e.annotationPath(map[string]string{"requests": k.requestKey, "limits": k.limitKey}[list])
+	}
 	var present pair
 	if c := e.byName[sidecar]; c != nil {
 		present = pairOf(c, name)
 		if in.declared != nil && in.declared(e.pod, c.Container) && user == (pair{}) {
-			user, requestAt, limitAt = present, e.resourcePath(c, name), e.resourcePath(c, name)
+			user, locate = present, func(list string) *field.Path { return e.resourcesPath(c).Child(list).Key(string(name)) }
 		}
 	}
 	if user.request != nil && limited(user.limit) && exceeds(*user.request, *user.limit) {
-		e.refuse(requestAt, user.request.String(), "write at most the limit, which is %s", user.limit)
+		e.refuse(locate("requests"), user.request.String(), "write at most the limit, which is %s", user.limit)
 	}
-	if len(e.Refusals) > refusals || !e.withinMax(sidecar, user, requestAt, limitAt, size) || e.leftToPod(sidecar, name) {
+	if len(e.Refusals) > refusals || !e.withinMax(sidecar, user, size, locate) || e.leftToPod(sidecar, name) {
 		return
 	}
 	settled, capped := settle(user, in.fallback(k, user, present), size)
@@ -196,14 +198,16 @@ func (e *editor) annotateQuantity(key string, want *resource.Quantity, cause str
 	e.Changes[len(e.Changes)-1].Sizing = true
 }
 
-func (e *editor) withinMax(name string, user pair, requestAt, limitAt *field.Path, size *policy.Size) bool {
-	for at, q := range [...]*resource.Quantity{user.limit, user.request} {
-		if q != nil && size.Max.IsSet() && exceeds(*q, size.Max.Value) {
-			e.refuse([...]*field.Path{limitAt, requestAt}[at], q.String(), "%s allows %s at most %s: ask for that or less", size.Max.Source, name, valueOf(size.Max))
-			return false
+// withinMax refuses a value past max. locate gives the path of the one in "limits" or in "requests".
+func (e *editor) withinMax(name string, user pair, size *policy.Size, locate func(list string) *field.Path) bool {
+	within := func(q *resource.Quantity, list string) bool {
+		past := q != nil && size.Max.IsSet() && exceeds(*q, size.Max.Value)
+		if past {
+			e.refuse(locate(list), q.String(), "%s allows %s at most %s: ask for that or less", size.Max.Source, name, valueOf(size.Max))
 		}
+		return !past
 	}
-	return true
+	return within(user.limit, "limits") && within(user.request, "requests")
 }
 
 func (e *editor) warnCapped(container string, name corev1.ResourceName, size *policy.Size) {

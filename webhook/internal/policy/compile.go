@@ -140,7 +140,7 @@ func (e *Effective) Allows(s share.Share) error {
 func (p *Policy) compileSidecar(sidecar *v1alpha1.Sidecar, list *field.Path, index int) {
 	at := list.Index(index)
 	p.checkGlob(sidecar.Name, at.Child("name"))
-	rule := &sidecarRule{glob: sidecar.Name}
+	rule := &sidecarRule{matches: matcher(sidecar.Name)}
 	requests := p.quantities(sidecar.Requests, at.Child("requests"))
 	limits := p.quantities(sidecar.Limits, at.Child("limits"))
 	ceilings := p.quantities(sidecar.Max, at.Child("max"))

@@ -5,6 +5,7 @@ package policy
 import (
 	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -25,7 +26,7 @@ func (s Setting[T]) IsSet() bool { return s.Source != "" }
 
 // inherit fills s from a policy of lower rank, unless s is set.
 func (s *Setting[T]) inherit(lower *Setting[T]) {
-	if !s.IsSet() {
+	if lower.Source != "" && s.Source == "" {
 		*s = *lower
 	}
 }
@@ -92,7 +93,7 @@ func (e *Effective) DefaultShare(sparkRole string) Setting[share.Request] {
 
 // Replaces reports whether replaceSchedulers lists the scheduler.
 func (e *Effective) Replaces(scheduler string) bool {
-	return slices.ContainsFunc(e.ReplaceSchedulers.Value, func(glob string) bool { return matches(glob, scheduler) })
+	return slices.ContainsFunc(e.ReplaceSchedulers.Value, func(glob string) bool { return matcher(glob)(scheduler) })
 }
 
 // SidecarResources lists the resources that a policy can size, in the order of Sizes.
@@ -118,14 +119,14 @@ func (s *Size) Source() string {
 type Sizes [len(SidecarResources)]Size
 
 type sidecarRule struct {
-	glob  string
-	sizes Sizes
+	matches func(name string) bool
+	sizes   Sizes
 }
 
 // Sidecar returns the sizes of the named container, and whether any policy names it.
 func (e *Effective) Sidecar(container string) (sizes Sizes, found bool) {
 	for _, rule := range e.sidecars {
-		if !matches(rule.glob, container) {
+		if !rule.matches(container) {
 			continue
 		}
 		found = true
@@ -138,7 +139,20 @@ func (e *Effective) Sidecar(container string) (sizes Sizes, found bool) {
 	return sizes, found
 }
 
-func matches(glob, name string) bool {
-	ok, err := path.Match(glob, name)
-	return ok && err == nil
+// matcher has short cuts for the usual globs, as each container meets every rule of every policy.
+func matcher(glob string) func(name string) bool {
+	prefix, suffix, starred := strings.Cut(glob, "*")
+	switch {
+	case strings.ContainsAny(prefix+suffix, "*?["):
+		return func(name string) bool {
+			ok, err := path.Match(glob, name)
+			return ok && err == nil
+		}
+	case starred:
+		return func(name string) bool {
+			rest, found := strings.CutPrefix(name, prefix)
+			return found && strings.HasSuffix(rest, suffix)
+		}
+	}
+	return func(name string) bool { return name == glob }
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"path"
 	"strings"
 	"testing"
 
@@ -48,6 +49,16 @@ func TestEachFieldComesFromTheHighestPolicyThatSetsIt(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("sources (-want +got):\n%s", diff)
+	}
+}
+
+func TestShortCutsMatchAsGlobsDo(t *testing.T) {
+	for _, glob := range []string{"a", "*", "a*", "*a", "a*a", "*b*", "a?", "[ab]a"} {
+		for _, name := range []string{"a", "aa", "ab", "ba", "aba"} {
+			if want, _ := path.Match(glob, name); matcher(glob)(name) != want {
+				t.Errorf("%s on %s: want %t", glob, name, want)
+			}
+		}
 	}
 }
 
