@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	fastjson "github.com/goccy/go-json"
@@ -23,7 +24,8 @@ const (
 	// requestTimeout is the longest that an API server can be told to wait.
 	requestTimeout = 30 * time.Second
 	// maxBodySize holds an object and its old self, each at the API server's limit of 3 MiB.
-	maxBodySize = 7 << 20
+	maxBodySize     = 7 << 20
+	largeObjectSize = 256 << 10
 )
 
 var errNotSynced = errors.New("the policies are not loaded yet")
@@ -34,6 +36,8 @@ type admitter struct {
 	kinds         map[schema.GroupKind]admit.Kind
 	policies      *policyStore
 	durations     *prometheus.HistogramVec
+	// large lets one large object in at a time, as each takes many times its size in memory.
+	large sync.Mutex
 }
 
 func newAdmitter(c *configuration) *admitter {
@@ -117,6 +121,10 @@ func (a *admitter) answer(request *admissionv1.AdmissionRequest, entry string, d
 		return response, nil
 	}
 	start, result := time.Now(), "allowed"
+	if len(request.Object.Raw) > largeObjectSize {
+		a.large.Lock()
+		defer a.large.Unlock()
+	}
 	verdict, err := decide(kind, admit.Request{
 		Object:      request.Object.Raw,
 		OldObject:   request.OldObject.Raw,

@@ -129,13 +129,13 @@ func BenchmarkHandlerBySize(b *testing.B) {
 	for _, list := range []struct{ name, opening, item string }{
 		{"containers", `"containers":[`, `{"name":"log-%07d","image":"registry.example/shipper:3.1","resources":{}},`},
 		{"variables", `"env":[`, `{"name":"VARIABLE_%07d","value":"value"},`},
-		{"terms", `"nodeSelectorTerms":[`, `{"matchExpressions":[{"key":"zone-%07d","operator":"Exists"}]},`},
+		{"expressions", `"matchExpressions":[`, `{"key":"zone-%07d","operator":"Exists"},`},
 	} {
 		for _, size := range []int{30 << 10, 300 << 10, 3000 << 10} {
 			b.Run(fmt.Sprintf("%s/%dKiB", list.name, size>>10), func(b *testing.B) {
 				var request admissionv1.AdmissionReview
 				must(0, json.Unmarshal(review(strings.Replace(typicalPod, "\nspec:\n", "\nspec:\n  affinity: {nodeAffinity: "+
-					"{requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{}]}}}\n", 1)), &request))
+					"{requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: a, operator: Exists}]}]}}}\n", 1)), &request))
 				items := []byte(list.opening)
 				for i := 0; len(items) < size; i++ {
 					items = fmt.Appendf(items, list.item, i)

@@ -34,7 +34,7 @@ func (Pod) Validate(request Request) (Verdict, error) {
 	if err != nil || len(result.Refusals) > 0 {
 		return Verdict{Refusals: result.Refusals}, err
 	}
-	missing := slices.IndexFunc(result.Changes, func(c mutate.Change) bool { return !c.Sizing })
+	missing := slices.IndexFunc(result.Changes, func(c mutate.Change) bool { return !c.Minor })
 	if missing < 0 {
 		return Verdict{}, nil
 	}

@@ -143,6 +143,9 @@ func (e *editor) requirePlugin(name string) {
 		// The name is too long for a key of its own.
 		key = requiredPlugins + "/pod"
 	}
+	if e.pod.Annotations[key] == `["`+nriPlugin+`"]` {
+		return
+	}
 	var plugins []string
 	// The runtime reads only the first of these that is there.
 	for _, from := range []string{key, requiredPlugins + "/pod", requiredPlugins} {

@@ -2,6 +2,7 @@ package mutate
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -9,6 +10,9 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 )
+
+// maxTerms bounds the work on required affinity, where policy's terms multiply the pod's.
+const maxTerms = 1024
 
 var (
 	gpuToleration = corev1.Toleration{Key: string(share.ResourceNVIDIA), Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule}
@@ -117,6 +121,10 @@ func (e *editor) require(cause string, anyOf ...corev1.NodeSelectorTerm) {
 		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{}
 	}
 	required := affinity.RequiredDuringSchedulingIgnoredDuringExecution
+	if len(required.NodeSelectorTerms) > maxTerms {
+		e.refuseTerms(len(required.NodeSelectorTerms))
+		return
+	}
 	changed := false
 	for i, term := range required.NodeSelectorTerms {
 		// An empty term matches no node, and would match some if it were added to.
@@ -133,9 +141,16 @@ func (e *editor) require(cause string, anyOf ...corev1.NodeSelectorTerm) {
 		changed = true
 		required.NodeSelectorTerms = (&corev1.NodeSelector{NodeSelectorTerms: anyOf}).DeepCopy().NodeSelectorTerms
 	}
-	if changed {
+	if len(required.NodeSelectorTerms) > maxTerms {
+		e.refuseTerms(len(required.NodeSelectorTerms))
+	} else if changed {
 		e.change(cause, "required nodes with %s", describeTerms(anyOf...))
 	}
+}
+
+func (e *editor) refuseTerms(n int) {
+	e.refuse(e.root.Child("spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"), fmt.Sprintf("%d terms", n),
+		"with policy's, a GPU pod can have at most %d terms: list the values in fewer terms", maxTerms)
 }
 
 func (e *editor) prefer(cause string, want corev1.PreferredSchedulingTerm) {

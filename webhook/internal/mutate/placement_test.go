@@ -1,6 +1,7 @@
 package mutate
 
 import (
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +30,13 @@ func TestRequiredAffinityIsANDed(t *testing.T) {
 			expect(t, "affinity", tc.want, requiredNodes(pod))
 		})
 	}
+}
+
+func TestTermsDoNotMultiplyWithoutBound(t *testing.T) {
+	scenario{
+		limits: "nvidia.com/gpu: 1", spec: "affinity: {" + requiring(strings.Repeat(having("a")+",", 513)) + "}",
+		policy: "placement: {" + requiring(having("b")+","+having("c")) + "}", refusal: "at most 1024 terms",
+	}.run(t)
 }
 
 func TestWholeCardsStayWithNVIDIAsPlugin(t *testing.T) {

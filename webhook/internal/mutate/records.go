@@ -23,8 +23,8 @@ const (
 // Change is one thing that admission did to a pod.
 type Change struct {
 	What, Cause string
-	// Sizing is true for a sidecar's size, on which no GPU guarantee depends.
-	Sizing bool
+	// Minor is true if no GPU guarantee depends on the change, as with a sidecar's size.
+	Minor bool
 }
 
 // String returns the change as a line of the changes annotation.

@@ -195,7 +195,7 @@ func (e *editor) annotateQuantity(key string, want *resource.Quantity, cause str
 		return
 	}
 	e.setAnnotation(key, want.String(), cause)
-	e.Changes[len(e.Changes)-1].Sizing = true
+	e.Changes[len(e.Changes)-1].Minor = true
 }
 
 // withinMax refuses a value past max. locate gives the path of the one in "limits" or in "requests".
@@ -255,5 +255,5 @@ func (e *editor) resize(c *container, name corev1.ResourceName, want pair, cause
 	if have != (pair{}) {
 		what += fmt.Sprintf(", in place of %s", have)
 	}
-	e.Changes = append(e.Changes, Change{What: what, Cause: cause, Sizing: true})
+	e.Changes = append(e.Changes, Change{What: what, Cause: cause, Minor: true})
 }

@@ -59,7 +59,7 @@ func (e *editor) dropDoubles(c *container) {
 	c.Env = lastVariables(c.Env)
 	if count() < before {
 		e.Changes = append(e.Changes, Change{
-			What: "removed doubled tolerations, variables and host aliases", Cause: "the Spark operator's webhook added them again", Sizing: true,
+			What: "removed doubled tolerations, variables and host aliases", Cause: "the Spark operator's webhook added them again", Minor: true,
 		})
 	}
 }

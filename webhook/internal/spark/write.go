@@ -135,7 +135,7 @@ func (r *role) writePlacement() {
 func (r *role) writeInjectorSizes() {
 	annotations := r.admitted.Pod.Annotations
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		i := slices.IndexFunc(r.admitted.Changes, func(c mutate.Change) bool { return c.Sizing && strings.Contains(c.What, key+"=") })
+		i := slices.IndexFunc(r.admitted.Changes, func(c mutate.Change) bool { return c.Minor && strings.Contains(c.What, key+"=") })
 		if i >= 0 {
 			r.annotate(key, annotations[key], r.admitted.Changes[i].Cause)
 		}

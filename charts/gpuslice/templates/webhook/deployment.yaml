@@ -44,6 +44,10 @@ spec:
         {{- range .Values.webhook.extraArgs }}
         - {{ quote . }}
         {{- end }}
+        env:
+        - name: GOMEMLIMIT
+          valueFrom:
+            resourceFieldRef: {resource: limits.memory}
         ports:
         - {name: webhook, containerPort: {{ .Values.webhook.port }}}
         - {name: metrics, containerPort: 8080}
