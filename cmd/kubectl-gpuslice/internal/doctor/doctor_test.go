@@ -1,0 +1,45 @@
+package doctor
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+)
+
+// The faults are planted in a real cluster by e2e/install. These must not be taken for faults.
+func TestWebhookWarningsAreNoFaults(t *testing.T) {
+	for problem, plant := range map[string]func(*survey.Installation){
+		"1 of 2 replicas are ready":                                func(in *survey.Installation) { in.Deployments.Items[0].Status.ReadyReplicas = 1 },
+		"a trial pod was refused, so admission is untested: quota": func(in *survey.Installation) { in.ProbeError = errors.New("quota") },
+		"namespace kube-system is excluded, so admission is untested": func(in *survey.Installation) {
+			in.Probe = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system"}}
+		},
+	} {
+		in := &survey.Installation{Probe: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{share.LimitsAnnotation: "{}"}}}}
+		in.Deployments.Items = []appsv1.Deployment{{
+			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{survey.ComponentLabel: "webhook"}},
+			Spec:       appsv1.DeploymentSpec{Replicas: new(int32(2))},
+			Status:     appsv1.DeploymentStatus{ReadyReplicas: 2},
+		}}
+		in.Validating.Items = make([]admissionregistrationv1.ValidatingWebhookConfiguration, 1)
+		in.Mutating.Items = []admissionregistrationv1.MutatingWebhookConfiguration{{Webhooks: []admissionregistrationv1.MutatingWebhook{{
+			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: "default"}},
+		}}}}
+		plant(in)
+
+		var found findings
+		checkWebhook(cluster{Installation: in}, &found)
+		withoutFix := cmp.Transformer("", func(f Finding) string { return string(f.Severity) + ": " + f.Problem })
+		if diff := cmp.Diff(findings{{Severity: Warning, Problem: problem}}, found, withoutFix); diff != "" {
+			t.Errorf("(-want +got):\n%s", diff)
+		}
+	}
+}
