@@ -53,6 +53,9 @@ scheduler:
   # The rate of requests to the API server, of kube-scheduler and of the extender each.
   qps: 500
   burst: 1000
+  # The part of the nodes that kube-scheduler looks at for a pod; 0 is its own default.
+  # Less is faster and packs a little worse.
+  percentageOfNodesToScore: 0
   priorityClassName: system-cluster-critical
   resources:
     requests: {cpu: 100m, memory: 128Mi}
