@@ -24,7 +24,7 @@ const (
 	// takeTimeout bounds a takeover, which writes to every waiting share pod.
 	takeTimeout = 5 * time.Minute
 	// readGap is the least time between two reads of the Lease. Binds that come meanwhile share the next.
-	readGap = 20 * time.Millisecond
+	readGap = 100 * time.Millisecond
 	// idleCheck is how soon an extender that gets no calls learns that it was replaced.
 	idleCheck = time.Second
 	// standDown is how long a deposed extender leaves the baton alone. A scheduler

@@ -1,14 +1,14 @@
 package extender
 
 import (
+	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"time"
 
+	"github.com/goccy/go-json"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -94,12 +94,12 @@ func route[Args, Result any](mux *http.ServeMux, m *metrics, name string, verb f
 }
 
 func readArgs[Args any](w http.ResponseWriter, r *http.Request) (*Args, error) {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
-	if err != nil {
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxRequestBytes)+bytes.MinRead))
+	if _, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxRequestBytes)); err != nil {
 		return nil, fmt.Errorf("reading a request of at most %d bytes: %w", maxRequestBytes, err)
 	}
 	args := new(Args)
-	if err := json.Unmarshal(body, args); err != nil {
+	if err := json.Unmarshal(body.Bytes(), args); err != nil {
 		return nil, fmt.Errorf("the request is not the JSON of this verb's arguments: %w", err)
 	}
 	return args, nil

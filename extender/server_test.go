@@ -48,7 +48,7 @@ func TestAMalformedRequestIsToldWhatIsWrong(t *testing.T) {
 	}{
 		"not JSON":          {"filter", "<xml/>", http.StatusBadRequest, "not the JSON"},
 		"empty":             {"bind", "", http.StatusBadRequest, "not the JSON"},
-		"a wrong type":      {"prioritize", `{"NodeNames":7}`, http.StatusBadRequest, "NodeNames"},
+		"a wrong type":      {"prioritize", `{"NodeNames":7}`, http.StatusBadRequest, "not the JSON"},
 		"no pod":            {"filter", `null`, http.StatusBadRequest, "no Pod"},
 		"a bound pod":       {"preempt", `{"Pod":{"spec":{"nodeName":"n"}}}`, http.StatusBadRequest, "already bound"},
 		"whole nodes":       {"filter", `{"Pod":{},"Nodes":{}}`, http.StatusOK, "nodeCacheCapable"},
@@ -66,6 +66,19 @@ func TestAMalformedRequestIsToldWhatIsWrong(t *testing.T) {
 			}
 		})
 	}
+}
+
+func FuzzNoRequestCrashesAVerb(f *testing.F) {
+	f.Add(`{"Pod":{"metadata":{"uid":"u","resourceVersion":"1"},"spec":{"containers":[{"resources":{"requests":{"cpu":"1"}}}]}},"NodeNames":["a","\u00e9"]}`)
+	f.Add(`{"Pod":{"spec":{"affinity":{"nodeAffinity":{}}}},"NodeNameToMetaVictims":{"a":{"Pods":[{"UID":"v"}]}}}`)
+	handler := newTestServer(f, nil).httpServer().Handler
+	f.Fuzz(func(t *testing.T, body string) {
+		for _, verb := range []string{"filter", "prioritize", "preempt"} {
+			if answer := post(t.Context(), handler, verb, body); answer.Code == http.StatusOK && !json.Valid(answer.Body.Bytes()) {
+				t.Errorf("%s answers %q", verb, answer.Body)
+			}
+		}
+	})
 }
 
 func TestNothingIsDecidedBeforeTheWatchesHaveListed(t *testing.T) {

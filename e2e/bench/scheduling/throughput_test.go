@@ -3,6 +3,7 @@ package scheduling
 import (
 	"flag"
 	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -16,10 +17,7 @@ import (
 	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
 )
 
-var (
-	queued = flag.Int("pods", 2000, "The pods that each scheduler is given in each round.")
-	rounds = flag.Int("rounds", 2, "The turns that each scheduler takes.")
-)
+var queued = flag.Int("pods", 1500, "The pods that a scheduler is given in each turn.")
 
 // quarters is the whole-number resource by which the stock scheduler counts quarter cards.
 const quarters corev1.ResourceName = "example.com/quarters"
@@ -35,27 +33,34 @@ func BenchmarkThroughput(b *testing.B) {
 			}
 			c := newCluster(b, nodes)
 
-			var stock, ours time.Duration
-			for round := range *rounds {
-				stockTurn := c.stockTurn(fmt.Sprint("stock-", round))
-				ourTurn, r := c.ourTurn(fmt.Sprint("gpuslice-", round))
-				b.Logf("round %d: stock %.0f pods/s, gpuslice %.0f", round, rate(1, stockTurn), rate(1, ourTurn))
-				stock, ours = stock+stockTurn, ours+ourTurn
-				if round == *rounds-1 {
-					b.ReportMetric(c.placeOnTheOddNode().Seconds(), "s/only-fit")
-				}
-				c.stop(r.KubeScheduler, r.Process)
-			}
+			stock, shipped := c.stockTurn("stock"), c.ourTurn("shipped", func() {
+				b.ReportMetric(c.placeOnTheOddNode().Seconds(), "s/only-fit")
+			})
+			c.sample(5)
+			sampling := c.ourTurn("sampling", func() {})
+			// The stock scheduler runs first and last, so that a drift in the machine's speed favours nobody.
+			stock = (stock + c.stockTurn("stock-again")) / 2
+
 			_, err := bookings.Audit(c.nodes, c.pods())
 			harness.Must(b, err)
-			b.ReportMetric(rate(*rounds, stock), "stock-pods/s")
-			b.ReportMetric(rate(*rounds, ours), "gpuslice-pods/s")
-			b.ReportMetric(stock.Seconds()/ours.Seconds(), "of-stock")
+			b.ReportMetric(rate(stock), "stock-pods/s")
+			b.ReportMetric(rate(shipped), "gpuslice-pods/s")
+			b.ReportMetric(rate(shipped)/rate(stock), "of-stock")
+			b.ReportMetric(rate(sampling)/rate(stock), "of-stock-at-5%")
 		})
 	}
 }
 
-func rate(turns int, took time.Duration) float64 { return float64(turns*(*queued-1)) / took.Seconds() }
+// sample sets percentageOfNodesToScore for the replicas that start from now on.
+func (c *cluster) sample(percent int) {
+	var config corev1.ConfigMap
+	harness.Must(c.b, c.Client.Get(c.b.Context(), sandbox.Scheduler.Key(), &config))
+	const key = "percentageOfNodesToScore: "
+	config.Data["config.yaml"] = strings.Replace(config.Data["config.yaml"], key+"0", fmt.Sprint(key, percent), 1)
+	harness.Must(c.b, c.Client.Update(c.b.Context(), &config))
+}
+
+func rate(took time.Duration) float64 { return float64(*queued-1) / took.Seconds() }
 
 func span(times []time.Time) time.Duration { return times[len(times)-1].Sub(times[0]) }
 
@@ -74,13 +79,17 @@ func (c *cluster) stockTurn(run string) time.Duration {
 	return span(binds.await(*queued))
 }
 
-func (c *cluster) ourTurn(run string) (time.Duration, sandbox.Replica) {
+// ourTurn calls afterwards while the replica still runs.
+func (c *cluster) ourTurn(run string, afterwards func()) time.Duration {
 	c.create(*queued, func(i int) *corev1.Pod {
 		return labelled(bookings.Pod(namespace, fmt.Sprint(run, "-", i), bookings.Part(250)), run)
 	})
 	binds := c.watchBinds(run)
 	r := c.start(0)
-	return span(binds.await(*queued)), r
+	took := span(binds.await(*queued))
+	afterwards()
+	c.stop(r.KubeScheduler, r.Process)
+	return took
 }
 
 // placeOnTheOddNode adds a node with one large card. It returns the longest that it takes

@@ -67,6 +67,9 @@ func BenchmarkTrace(b *testing.B) {
 // awaitRest waits until each pod is bound or refused, and none has been bound for longer than the scheduler backs off.
 func (c *cluster) awaitRest(binds *binds) {
 	const longestBackoff = 10 * time.Second
+	for bound := -1; bound < len(binds.sofar()); time.Sleep(longestBackoff) {
+		bound = len(binds.sofar())
+	}
 	harness.Eventually(c.b, "the burst to end", func(context.Context) error {
 		if times := binds.sofar(); len(times) == 0 || time.Since(times[len(times)-1]) < longestBackoff {
 			return errors.New("pods are being bound")

@@ -12,6 +12,7 @@ leaderElection:
   leaseDuration: 10s
   renewDeadline: 8s
   retryPeriod: 1s
+percentageOfNodesToScore: {{ .Values.scheduler.percentageOfNodesToScore | default 0 | int }}
 profiles:
 {{- range list "gpuslice" "gpuslice-spread" }}
 - schedulerName: {{ . }}
