@@ -83,15 +83,7 @@ func (c *Cluster) Place(pod Pod) (Placement, error) {
 	}
 	c.placer.Observe(d)
 	c.placer.Survey(slices.Values(c.nodes))
-	best, bestScore := -1, 0.0
-	for i, n := range c.nodes {
-		if !n.Hosts(d) {
-			continue
-		}
-		if v := c.placer.Judge(d, n); !v.Refused() && (best < 0 || v.Score > bestScore) {
-			best, bestScore = i, v.Score
-		}
-	}
+	best := c.placer.Best(d, c.nodes)
 	if best < 0 {
 		return Placement{}, nil
 	}

@@ -19,9 +19,12 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	err := reportSynthetic(os.Stdout, *seeds)
-	if err == nil && *traces != "" {
+	var err error
+	if *traces != "" {
 		err = reportTraces(os.Stdout, *traces, *seeds)
+	}
+	if err == nil {
+		err = reportSynthetic(os.Stdout, *seeds)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "packing:", err)

@@ -17,6 +17,8 @@ type Demand struct {
 	// claims holds the containers with a share, the last to start first. In
 	// that order one running total gives the pod's peak: see claim.stack.
 	claims []claim
+	// least is what the demand needs of some card, whatever its size.
+	least share.Use
 	// shape is equal for demands that differ only in their containers' names.
 	shape uint64
 	// models is equal for demands that accept the same models, and zero for those that accept all.
@@ -65,6 +67,7 @@ func NewDemand(limits *share.Limits, spec *corev1.PodSpec, host Host) *Demand {
 	maphash.WriteComparable(&h, d.limits.Ceiling.MemoryMiB)
 	maphash.WriteComparable(&h, d.limits.Ceiling.MemoryFraction)
 	for _, c := range d.claims {
+		d.least = d.least.Max(c.On(0))
 		maphash.WriteComparable(&h, c.Share)
 		maphash.WriteComparable(&h, c.transient)
 	}

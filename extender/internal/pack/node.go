@@ -70,6 +70,8 @@ type Node struct {
 	cards []Card
 	// free holds Free of each card.
 	free []share.Use
+	// most holds the most memory that any card has free, and the most compute.
+	most share.Use
 	host Host
 	// room is the sum of the cards' room, and emptyCards the number with all of it.
 	room       float64
@@ -94,6 +96,7 @@ func NewNode(cards []Card, free Host) *Node {
 	for i := range cards {
 		c := &cards[i]
 		n.free[i] = c.Free()
+		n.most = n.most.Max(n.free[i])
 		n.room += room(c, n.free[i])
 		if c.UsableMiB > 0 && n.free[i].MemoryMiB == c.UsableMiB {
 			n.emptyCards++
@@ -119,6 +122,9 @@ func (n *Node) Cards() []Card { return n.cards }
 func (n *Node) Hosts(d *Demand) bool {
 	return d.host.CPUMilli <= n.host.CPUMilli && d.host.MemoryMiB <= n.host.MemoryMiB
 }
+
+// mayFit is a quick test that is false for most nodes that are too full, and never for one that fits.
+func (n *Node) mayFit(d *Demand) bool { return within(d.least, n.most) }
 
 // With returns the node as it is once a placement on it is booked.
 func (n *Node) With(p Placement) *Node { return n.shifted(p, 1) }

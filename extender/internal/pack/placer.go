@@ -75,6 +75,26 @@ func (p *Placer) Judge(d *Demand, n *Node) Verdict {
 	return entry.verdict
 }
 
+// Best plays the scheduler's part too: it returns the index of the best of the
+// nodes that also have the demand's CPU and memory, or -1. The first of equals
+// wins. It is quicker than judging each node, since it explains no refusal.
+func (p *Placer) Best(d *Demand, nodes []*Node) int {
+	// A node in the state of an earlier one cannot win.
+	var judged [256]uint64
+	best, bestScore := -1, 0.0
+	for i, n := range nodes {
+		slot := &judged[n.state%uint64(len(judged))]
+		if *slot == n.state || !n.mayFit(d) || !n.Hosts(d) {
+			continue
+		}
+		*slot = n.state
+		if v := p.Judge(d, n); !v.Refused() && (best < 0 || v.Score > bestScore) {
+			best, bestScore = i, v.Score
+		}
+	}
+	return best
+}
+
 // Check says why the demand does not fit on the node, if it does not. It suits
 // nodes that exist only in thought, such as one whose victims have left.
 func (p *Placer) Check(d *Demand, n *Node) Refusal { return p.search.fit(d, n) }

@@ -146,6 +146,9 @@ func TestNoPlacementOverbooksACard(t *testing.T) {
 				d, n := p.demand(), nodes[at]
 				placer.Observe(d)
 				placer.Survey(slices.Values(nodes))
+				if got, want := placer.Best(d, nodes), choice(placer, d, nodes); got != want {
+					t.Fatalf("Best gives node %d, and judging each gives %d", got, want)
+				}
 				got, refusal := placer.Place(d, n)
 				if v := placer.Judge(d, n); v.Refusal != refusal || !(v.Score > -1e6 && v.Score < 1e6) {
 					t.Fatalf("Judge gives %q with the score %v, and Place gives %q", v, v.Score, refusal)
