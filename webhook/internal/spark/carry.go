@@ -144,13 +144,14 @@ func (r *role) carryField(key string, value any) {
 // operator's webhook does, and those that mount a volume which only that webhook adds.
 func (r *role) carryContainers(key, list string, containers []corev1.Container) {
 	spec := r.podSpec()
+	present, volumes := byName(listOf(spec[list])), byName(listOf(spec["volumes"]))
 	for i, c := range containers {
-		at, have := r.path.Child(key).Index(i), named(listOf(spec[list]), c.Name)
+		at, have := r.path.Child(key).Index(i), present[c.Name]
 		switch {
 		case have != nil && have["image"] == c.Image:
 		case have != nil:
 			r.app.warnf("%s has the name of another container, which makes the pod invalid if the operator's webhook is on: rename it", at)
-		case slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return named(listOf(spec["volumes"]), m.Name) == nil }):
+		case slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return volumes[m.Name] == nil }):
 			r.stranded = appendOnce(r.stranded, key)
 		default:
 			r.cameFrom(r.templatePath().Child("spec", list).Index(len(listOf(spec[list]))), at)

@@ -123,11 +123,12 @@ func undoItems(before, after, current []any) []any {
 
 // undoContainers is undoItems for a list whose items keep their identity through edits.
 func undoContainers(before, after, current []any) []any {
+	inBefore, inAfter := byName(before), byName(after)
 	var result []any
 	for _, item := range current {
 		container, _ := item.(object)
 		name, _ := container["name"].(string)
-		was, ours := named(before, name), named(after, name)
+		was, ours := inBefore[name], inAfter[name]
 		switch {
 		case ours == nil:
 			result = append(result, item)

@@ -40,14 +40,16 @@ func listOf(value any) []any {
 	return list
 }
 
-// named returns the item of a list that has the name, or nil.
-func named(list []any, name string) object {
+// byName indexes the items of a list that have a name.
+func byName(list []any) map[string]object {
+	found := make(map[string]object, len(list))
 	for _, item := range list {
-		if o, ok := item.(object); ok && o["name"] == name {
-			return o
+		o, _ := item.(object)
+		if name, ok := o["name"].(string); ok {
+			found[name] = o
 		}
 	}
-	return nil
+	return found
 }
 
 // encode returns the JSON of a tree or of an API type, neither of which can fail to have one.

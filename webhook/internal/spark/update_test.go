@@ -121,7 +121,7 @@ func TestEditInsideTheRewrittenTemplateStays(t *testing.T) {
 	delete(find(edited, "spec", "executor"), "env")
 	spec := find(edited, "spec", "executor", "template", "spec")
 	spec["tolerations"] = append(listOf(spec["tolerations"]), object{"key": "edit"})
-	named(listOf(spec["containers"]), executor.container())["workingDir"] = "/edit"
+	byName(listOf(spec["containers"]))[executor.container()]["workingDir"] = "/edit"
 
 	updated, verdict := submit(t, halves, edited, stored)
 	want := manifest(t, `{containers: [{name: spark-kubernetes-executor, workingDir: /edit, `+gpuLimit+`}],
