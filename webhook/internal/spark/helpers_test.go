@@ -86,7 +86,11 @@ func submit(t failer, policySpec string, app, old object) (object, admit.Verdict
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	return manifest(t, string(patched)), verdict
+	stored, err := kind{}.read(patched)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return stored.root, verdict
 }
 
 // admitted is submit for an application that must not be refused.
