@@ -38,11 +38,16 @@ type admitter struct {
 	durations     *prometheus.HistogramVec
 	// large lets one large object in at a time, as each takes many times its size in memory.
 	large sync.Mutex
+	// ballast is never touched, so it is never resident. It counts as live, which
+	// spaces collections hundreds of requests apart; they are what sets the 99th
+	// percentile. A higher GOGC would also multiply the peak of a large object.
+	ballast []byte
 }
 
 func newAdmitter(c *configuration) *admitter {
 	return &admitter{
 		configuration: c,
+		ballast:       make([]byte, 48<<20),
 		kinds:         c.kinds(),
 		policies:      newPolicyStore(c.defaults()),
 		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{
