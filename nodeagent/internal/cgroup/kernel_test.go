@@ -120,6 +120,18 @@ func TestPulsesPauseOnlyTheOrderedProcessesAndLeaveNoTrace(t *testing.T) {
 	})
 }
 
+func TestAProcessThatCannotBePausedIsReported(t *testing.T) {
+	onEachVersion(t, func(c container) {
+		p, _ := c.start()
+		elsewhere := *c.tree
+		elsewhere.freezer.origin = filepath.Join(c.TempDir(), "unmounted")
+		pulses := NewPulser(&elsewhere).arrange([]Order{{Processes: []*Process{p}, Part: .5}})
+		if pulses[0].err == nil {
+			c.Error("there was no pen, and no error")
+		}
+	})
+}
+
 func TestThawAllFreesWhatAnEarlierRunLeftFrozen(t *testing.T) {
 	onEachVersion(t, func(c container) {
 		p, _ := c.start()

@@ -57,17 +57,23 @@ func TestOtherCgroupsHaveNoOwner(t *testing.T) {
 	}
 }
 
-func TestPathsAreResolvedFromInsideACgroupNamespace(t *testing.T) {
+func TestPathsAreResolvedWhereverTheMountAndTheNamespaceAreRooted(t *testing.T) {
 	mount := t.TempDir()
 	for dir, pids := range map[string]string{"kubepods/podU-I-D/CID": "7\n", "kubepods/podU-I-D/OTHER": "42\n", "system.slice/a/b": "420\n"} {
 		dir = filepath.Join(mount, fillIn(dir))
 		must(t, os.MkdirAll(dir, 0o755))
 		must(t, os.WriteFile(filepath.Join(dir, procsFile), []byte(pids), 0o644))
 	}
-	h := hierarchy{dir: mount, origin: findOrigin(mount, "/../../..", "/", 42)}
-	want := Owner{PodUID: podUID, ContainerID: containerID}
-	if got := (&Tree{freezer: h}).owner(membership{"": fillIn("/../CID")}); got != want {
-		t.Errorf("got %v from the origin %s, want %v", got, h.origin, want)
+	for mountRoot, cgroup := range map[string]string{
+		"/":          "/kubepods/podU-I-D/CID",
+		"/docker/ab": "/docker/ab/kubepods/podU-I-D/CID",
+		"/../../..":  "/../CID",
+	} {
+		var h hierarchy
+		h.origin, h.base = findOrigin(mount, mountRoot, "/", 42)
+		if got, want := h.folder(fillIn(cgroup)), filepath.Join(mount, fillIn("kubepods/podU-I-D/CID")); got != want {
+			t.Errorf("mounted from %s: got %s, want %s", mountRoot, got, want)
+		}
 	}
 }
 

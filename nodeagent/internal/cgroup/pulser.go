@@ -84,8 +84,8 @@ func (p *Pulser) arrange(orders []Order) []pulse {
 		for _, process := range order.Processes {
 			if pen, err := p.tree.enclose(process); err == nil {
 				pids[pen] = append(pids[pen], process.PID)
-			} else if !errors.Is(err, ErrGone) {
-				errs = append(errs, ignoreGone(err))
+			} else if _, proof := process.prove(); proof == nil {
+				errs = append(errs, err)
 			}
 		}
 		for pen := range pids {

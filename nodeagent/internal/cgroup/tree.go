@@ -26,8 +26,9 @@ type hierarchy struct {
 	dir string
 	// controller is empty on v2.
 	controller string
-	// origin is the folder of the cgroup that /proc calls "/" in this process's cgroup namespace.
-	origin string
+	// origin is the folder of the cgroup that /proc calls base. They are dir
+	// and "/", unless the mount and this process's cgroup namespace have different roots.
+	origin, base string
 }
 
 // Open returns the tree that is mounted at root. Without one, processes can
@@ -50,31 +51,36 @@ func openHierarchy(dir, controller string) hierarchy {
 	own, _ := readMembership(os.Getpid())
 	for _, m := range mounts {
 		if m.MountPoint == dir {
-			h.origin = findOrigin(dir, m.Root, own[controller], os.Getpid())
+			h.origin, h.base = findOrigin(dir, m.Root, own[controller], os.Getpid())
 		}
 	}
 	return h
 }
 
-// findOrigin finds the root of a cgroup namespace in a mount that was made
-// outside it. The kernel tells only how far below the mount it lies, as in
-// "/../..", so it is the folder at that depth under which pid is in the cgroup own.
-func findOrigin(dir, mountRoot, own string, pid int) string {
+// findOrigin ties a mount to the names in /proc. If the cgroup namespace's root
+// lies below the mount's, the kernel tells only how far, as in "/../..": it is
+// then the folder at that depth under which pid is in the cgroup own.
+func findOrigin(dir, mountRoot, own string, pid int) (origin, base string) {
 	depth := strings.Count(mountRoot, "/..")
 	if depth == 0 {
-		return dir
+		return dir, mountRoot
 	}
 	candidates, _ := filepath.Glob(dir + strings.Repeat("/*", depth))
 	for _, candidate := range candidates {
 		if pids, _ := members(filepath.Join(candidate, own)); slices.Contains(pids, pid) {
-			return candidate
+			return candidate, "/"
 		}
 	}
-	return dir
+	return dir, mountRoot
 }
 
 // folder returns where a cgroup, as /proc names it, is mounted.
-func (h hierarchy) folder(cgroup string) string { return path.Join(h.origin, cgroup) }
+func (h hierarchy) folder(cgroup string) string {
+	if below, found := strings.CutPrefix(cgroup+"/", h.base+"/"); found {
+		cgroup = "/" + below
+	}
+	return path.Join(h.origin, cgroup)
+}
 
 // CanPause returns why processes cannot be paused, or nil if they can.
 func (t *Tree) CanPause() error {

@@ -1,0 +1,133 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/e2e/internal/driver"
+	"github.com/gpuslice/gpuslice/e2e/internal/harness"
+	"github.com/gpuslice/gpuslice/e2e/internal/observe"
+	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
+)
+
+const throttledSeconds = "gpuslice_container_throttled_seconds_total"
+
+func busyPod(model, namespace, name, part, busy string, args ...string) *corev1.Pod {
+	return podOn(model, namespace, name, part, append(args, "--memory", "1Gi", "--busy", busy)...)
+}
+
+func startAll(t *testing.T, pods ...*corev1.Pod) {
+	t.Helper()
+	for _, pod := range pods {
+		create(t, pod)
+	}
+	for _, pod := range pods {
+		harness.AwaitProcess(t, pod, holding(1024))
+	}
+}
+
+// awaitWindow waits until check passes for the last stretch of that length, so
+// that a machine that stalls for a while fails nothing.
+func awaitWindow(t *testing.T, length time.Duration, check func(from, to driver.State) error) {
+	t.Helper()
+	var states []driver.State
+	harness.Eventually(t, fmt.Sprint(length, " of the right shares"), func(context.Context) error {
+		now := observe.State(t)
+		for states = append(states, now); len(states) > 1 && now.Time.Sub(states[1].Time) >= length; {
+			states = states[1:]
+		}
+		if now.Time.Sub(states[0].Time) < length {
+			return fmt.Errorf("not yet %v", length)
+		}
+		return check(states[0], now)
+	})
+}
+
+func TestBusyNeighboursGetTheirSharesWhileProbesPass(t *testing.T) {
+	namespace := parallel(t)
+	small, large := busyPod("contested", namespace, "quarter", "0.25", "100"), busyPod("contested", namespace, "three-quarters", "0.75", "100")
+	small.Spec.TerminationGracePeriodSeconds = new(int64(3600))
+	small.Spec.Containers[0].LivenessProbe = &corev1.Probe{
+		ProbeHandler:  corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"gpuload", "--list"}}},
+		PeriodSeconds: 1, TimeoutSeconds: 60, FailureThreshold: 1,
+	}
+	startAll(t, small, large)
+	awaitWindow(t, 30*time.Second, func(from, to driver.State) error {
+		a, b := observe.Percent(from, to, small.Name), observe.Percent(from, to, large.Name)
+		if math.Abs(a-25) > 5 || math.Abs(b-75) > 5 {
+			return fmt.Errorf("they got %.1f%% and %.1f%%", a, b)
+		}
+		return nil
+	})
+
+	if paused, err := observe.Metric(t.Context(), throttledSeconds, observe.Pod(small)...); paused < 5 {
+		t.Errorf("the metric counts %v s of pauses (%v)", paused, err)
+	}
+	events, err := harness.Events(t.Context(), small)
+	harness.Must(t, err)
+	for _, e := range events {
+		if e.Reason == "Unhealthy" {
+			t.Errorf("a probe failed: %s", e.Message)
+		}
+	}
+	// Its grace period is longer than any wait, so it goes only if it can act on SIGTERM.
+	harness.AwaitProcess(t, small, func(p driver.Process) bool { return p.Paused && p.Ended.IsZero() })
+	remove(t, small)
+}
+
+func TestAContainerAloneHasTheWholeCard(t *testing.T) {
+	namespace := parallel(t)
+	pod := busyPod("alone", namespace, "alone", "0.25", "100")
+	startAll(t, pod, busyPod("alone", namespace, "asleep", "0.75", "0"))
+	awaitWindow(t, 10*time.Second, func(from, to driver.State) error { return atLeast(95, observe.Percent(from, to, pod.Name)) })
+	awaitMetric(t, pod, throttledSeconds, 0)
+	awaitMetric(t, pod, "gpuslice_container_utilization_ratio", 1)
+}
+
+func TestALightNeighbourLeavesTheCardBusy(t *testing.T) {
+	namespace := parallel(t)
+	startAll(t, busyPod("light", namespace, "heavy", "0.25", "100"), busyPod("light", namespace, "light", "0.75", "10"))
+	awaitSamples(t, "light", 5)
+	awaitWindow(t, 20*time.Second, func(from, to driver.State) error {
+		if err := atLeast(9, observe.Percent(from, to, "light")); err != nil {
+			return err
+		}
+		return atLeast(85, observe.Percent(from, to, "heavy", "light"))
+	})
+}
+
+func atLeast(want, got float64) error {
+	if got <= want {
+		return fmt.Errorf("got %.1f%%, want over %v%%", got, want)
+	}
+	return nil
+}
+
+func TestMPSClientsAndWarnedPodsAreToldAndNeverPaused(t *testing.T) {
+	namespace := parallel(t)
+	mps, warned := busyPod("exempt", namespace, "mps-client", "0.1", "100", "--kind", "mps"), busyPod("exempt", harness.Namespace(t), "only-warned", "0.1", "100")
+	warnOnly(t, warned)
+	startAll(t, mps, warned, busyPod("exempt", namespace, "crowded", "0.8", "100"))
+	awaitCondition(t, mps, share.ConditionWeakEnforcement, "MPS processes are never paused")
+	awaitEvent(t, warned, "GPUComputeExceeded", "its own share is 10%")
+	awaitSamples(t, "exempt", 4)
+	awaitMetric(t, mps, throttledSeconds, 0)
+	awaitMetric(t, warned, throttledSeconds, 0)
+}
+
+func TestAnOldCardStaysInUseAndItsPodsAreTold(t *testing.T) {
+	namespace := parallel(t)
+	awaitGPUNode(t, sandbox.NodeName, card(uuid("Tesla P4")), "Ready Watchdog/None", "no utilisation by process")
+	awaitGPUNode(t, sandbox.NodeName, card(uuid("newer")), "Ready Watchdog/Throttle")
+	old, newer := busyPod("P4", namespace, "on-old", "0.25", "0"), busyPod("newer", namespace, "on-newer", "0.25", "0")
+	startAll(t, newer, old)
+	awaitCondition(t, old, share.ConditionWeakEnforcement, "compute is booked but not enforced")
+	awaitEvent(t, old, "GPUWeakEnforcement", uuid("Tesla P4"))
+	expectNoCondition(t, newer, share.ConditionWeakEnforcement)
+}

@@ -1,0 +1,221 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+)
+
+const (
+	cgroupRoot = "/sys/fs/cgroup"
+	// patience bounds each wait. A first CUDA context can take many seconds.
+	patience = time.Minute
+)
+
+// machine is the agent's loop, with workloads in cgroups that are named as a kubelet would name them.
+type machine struct {
+	options
+	pods      *roster.Roster
+	warden    *warden.Warden
+	inventory warden.Inventory
+	card      v1alpha1.Card
+	stopLoop  func() error
+
+	workloads []*workload
+	// cgroups holds the folders that were made for them, parents first.
+	cgroups []string
+	started int
+}
+
+func openMachine(ctx context.Context, o options) (*machine, error) {
+	m := &machine{options: o, pods: roster.New()}
+	m.pods.MarkSynced()
+	tree := cgroup.Open(cgroupRoot)
+	m.warden = warden.New(warden.Config{
+		Open: (&gpu.Library{Root: o.driverRoot}).Open, Cgroups: tree, Roster: m.pods,
+		Interval: time.Second, IdleInterval: time.Second, FaultQuiet: time.Minute,
+		Report: func(roster.Incident) {}, Changed: func() {}, Log: logr.Discard(),
+	})
+	m.warden.SetHooked(true)
+	loopCtx, cancel := context.WithCancel(ctx)
+	ended := make(chan error, 1)
+	go func() { ended <- m.warden.Run(loopCtx) }()
+	m.stopLoop = func() error { cancel(); return <-ended }
+
+	err := await(ctx, "the driver's first answers", func() (settled bool) {
+		m.inventory, settled = m.warden.Inventory()
+		return settled
+	})
+	switch cards := m.inventory.Cards; {
+	case err != nil:
+	case m.inventory.DriverErr != nil:
+		err = fmt.Errorf("found no GPU, so nothing was checked: %w; if the driver is not under %s, give --driver-root", m.inventory.DriverErr, o.driverRoot)
+	case len(cards) == 0:
+		err = errors.New("found no GPU, so nothing was checked: the driver lists no card")
+	case o.card < 0 || o.card >= len(cards):
+		err = fmt.Errorf("--card is %d; want 0 to %d", o.card, len(cards)-1)
+	case cards[o.card].State != v1alpha1.CardReady:
+		err = fmt.Errorf("card %d takes no shares: %s", o.card, cards[o.card].Message)
+	case tree.CanPause() != nil:
+		err = fmt.Errorf("run it as root: %w", tree.CanPause())
+	default:
+		m.card = cards[o.card]
+		return m, nil
+	}
+	return nil, errors.Join(err, m.stopLoop())
+}
+
+func (m *machine) close() error { return errors.Join(m.stopLoop(), m.stopWorkloads()) }
+
+// workload is a child process that stands for a share container.
+type workload struct {
+	roster.Container
+	process  *os.Process
+	commands io.Writer
+	answers  *bufio.Reader
+	// ended is closed when the process has ended, and state is then set.
+	ended chan struct{}
+	state *os.ProcessState
+}
+
+// start runs a workload with that share. It has not touched the card yet.
+func (m *machine) start(ctx context.Context, use share.Use) (*workload, error) {
+	m.started++
+	pod := &roster.Pod{
+		UID:        fmt.Sprintf("%08x-0000-0000-0000-%012x", os.Getpid(), m.started),
+		Limits:     share.Limits{Containers: []share.ContainerLimits{{Name: "main"}}},
+		Allocation: share.Allocation{Containers: []share.ContainerAllocation{{Name: "main", Cards: []share.Grant{{UUID: m.card.UUID, Use: use}}}}},
+	}
+	w := &workload{Container: roster.Container{Pod: pod, ID: fmt.Sprintf("%064x", m.started), Name: "main", Admitted: true}, ended: make(chan struct{})}
+
+	cmd := exec.CommandContext(ctx, "/proc/self/exe", workloadArgument)
+	cmd.Env, cmd.Stderr = append(os.Environ(), "CUDA_VISIBLE_DEVICES="+m.card.UUID), os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	commands, inErr := cmd.StdinPipe()
+	answers, outErr := cmd.StdoutPipe()
+	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+		return nil, err
+	}
+	w.process, w.commands, w.answers = cmd.Process, commands, bufio.NewReader(answers)
+	go func() {
+		_ = cmd.Wait() // The state says how it ended.
+		w.state = cmd.ProcessState
+		close(w.ended)
+	}()
+	m.workloads = append(m.workloads, w)
+
+	var running []roster.Container
+	for _, w := range m.workloads {
+		running = append(running, w.Container)
+	}
+	m.pods.SetRunning(running)
+	return w, m.contain(w)
+}
+
+// contain puts a workload in a cgroup of its own, in each hierarchy that the agent uses.
+func (m *machine) contain(w *workload) error {
+	hierarchies := []string{filepath.Join(cgroupRoot, "freezer"), filepath.Join(cgroupRoot, "memory")}
+	if _, err := os.Stat(filepath.Join(cgroupRoot, "cgroup.controllers")); err == nil {
+		hierarchies = []string{cgroupRoot}
+	}
+	for _, hierarchy := range hierarchies {
+		pod := filepath.Join(hierarchy, "gpuslice-hwcheck-pod"+w.Pod.UID)
+		container := filepath.Join(pod, w.ID)
+		m.cgroups = append(m.cgroups, pod, container)
+		if err := os.MkdirAll(container, 0o755); err != nil {
+			return err
+		}
+		// The driver charges memory through one of these, where the machine has it.
+		for _, controller := range []string{"+dmem", "+misc"} {
+			_ = os.WriteFile(filepath.Join(pod, "cgroup.subtree_control"), []byte(controller), 0)
+		}
+		if err := os.WriteFile(filepath.Join(container, "cgroup.procs"), []byte(strconv.Itoa(w.process.Pid)), 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stopWorkloads ends every workload, and removes its cgroups.
+func (m *machine) stopWorkloads() error {
+	m.pods.SetRunning(nil)
+	for _, w := range m.workloads {
+		_ = w.process.Kill() // It may have ended already.
+		<-w.ended
+	}
+	var errs []error
+	for _, dir := range slices.Backward(m.cgroups) {
+		// A cgroup is busy until the loop has taken its pen away.
+		errs = append(errs, await(context.Background(), "the removal of "+dir, func() bool {
+			err := os.Remove(dir)
+			return err == nil || errors.Is(err, os.ErrNotExist)
+		}))
+	}
+	m.workloads, m.cgroups = nil, nil
+	return errors.Join(errs...)
+}
+
+// ask gives the workload a command, and returns the number in its answer.
+func (w *workload) ask(command string, argument int64) (int64, error) {
+	if _, err := fmt.Fprintln(w.commands, command, argument); err != nil {
+		return 0, err
+	}
+	answer, err := w.answers.ReadString('\n')
+	if err != nil {
+		return 0, errors.New("the workload has ended")
+	}
+	number, err := strconv.ParseInt(strings.TrimSpace(answer), 10, 64)
+	if err != nil {
+		return 0, errors.New(strings.TrimSpace(answer))
+	}
+	return number, nil
+}
+
+func (w *workload) hasEnded() bool {
+	select {
+	case <-w.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+func await(ctx context.Context, what string, done func() bool) error {
+	for deadline := time.Now().Add(patience); !done(); {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("waited %v in vain for %s", patience, what)
+		}
+		if err := sleep(ctx, 10*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
