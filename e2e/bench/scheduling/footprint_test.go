@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,6 +39,7 @@ func BenchmarkFootprint(b *testing.B) {
 	extender := bookings.Extender(r.ExtenderURL)
 	for pass, offered := range []int{sample, nodes} {
 		var trips []time.Duration
+		var binds errgroup.Group
 		// The first pod is not timed: it has the extender take over.
 		for i := range arrivals + 1 {
 			pod, _ := mixedPod(booked + pass*(arrivals+1) + i)
@@ -50,8 +52,9 @@ func BenchmarkFootprint(b *testing.B) {
 			if err != nil || len(chosen) != 1 {
 				b.Fatalf("filter gave %v and %v, want one node", chosen, err)
 			}
-			harness.Must(b, extender.Bind(b.Context(), pod, chosen[0]))
+			binds.Go(func() error { return extender.Bind(b.Context(), pod, chosen[0]) })
 		}
+		harness.Must(b, binds.Wait())
 		trips = slices.Sorted(slices.Values(trips[1:]))
 		for _, percentile := range []int{50, 99} {
 			b.ReportMetric(trips[arrivals*percentile/100].Seconds()*1000, fmt.Sprintf("ms/p%d-of-%d", percentile, offered))

@@ -100,6 +100,7 @@ func (l *Ledger) ReplacePods(pods []*Pod, version Version) {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	first := l.position == 0
 	l.position = version
 	for uid := range l.pods {
 		if !listed[uid] {
@@ -117,6 +118,9 @@ func (l *Ledger) ReplacePods(pods []*Pod, version Version) {
 	for uid, w := range l.waiters {
 		if l.gone(w.pod) {
 			l.forget(uid)
+		} else if first {
+			// Whom the extender refused before it was restarted is not known.
+			w.refused, w.unsearched = true, true
 		}
 	}
 }

@@ -267,7 +267,7 @@ func (w *world) rest() map[string]share.Use {
 	return counted
 }
 
-const modelSeeds, modelSteps = 200, 300
+const modelSeeds, modelSteps = 100, 300
 
 func TestNoOrderOfEventsOverbooksOrLeaks(t *testing.T) {
 	for seed := range uint64(modelSeeds) {

@@ -14,8 +14,9 @@ const (
 	smallestSample = 100
 	// A pod is called to maxCalls nodes at most within callWindow, and to each
 	// once: the scheduler may refuse it there for reasons that the ledger can't see.
+	// By the window's end the scheduler has tried the pod again of its own accord.
 	maxCalls   = 8
-	callWindow = time.Minute
+	callWindow = 5 * time.Minute
 	// preemptionDelay gives the scheduler's own preemption the first turn, and
 	// preemptionPause lets the watch show one preemption before the next is weighed.
 	preemptionDelay = time.Second
@@ -25,6 +26,9 @@ const (
 // waiter is a share pod that was tried and found no place.
 type waiter struct {
 	pod *Pod
+	// refused marks a pod that an extender may have refused. The scheduler
+	// knows by itself when to retry the others, so they are never called.
+	refused bool
 	// unsearched marks a pod that may fit on a node where nothing has changed.
 	unsearched bool
 	// called holds when the pod was called to each node.
@@ -67,10 +71,13 @@ func (l *Ledger) noteWaiter(pod *Pod) {
 	case !pod.Shares() || pod.leaving:
 		delete(l.waiters, pod.UID)
 	case w != nil && pod.Version >= w.pod.Version:
+		// The scheduler takes a nomination away when it has tried that node in vain.
+		if w.nominated != "" && w.pod.wish.nominated == w.nominated && pod.wish.nominated == "" {
+			l.liftHold(pod.UID)
+		}
 		w.pod = pod
 	case w == nil && pod.wish.unschedulable:
-		// Room may have appeared between the scheduler's attempt and this news of it.
-		l.waiters[pod.UID] = &waiter{pod: pod, unsearched: true}
+		l.waiters[pod.UID] = &waiter{pod: pod}
 	}
 }
 
@@ -84,7 +91,7 @@ func (l *Ledger) noteRefusal(pod *Pod, offered, crowded []string) {
 		w = &waiter{}
 		l.waiters[pod.UID] = w
 	}
-	w.pod = pod
+	w.pod, w.refused = pod, true
 	w.unsearched = w.unsearched || len(offered) >= smallestSample
 	// The scheduler accepts these nodes, so they are worth another call once they have room.
 	maps.DeleteFunc(w.called, func(name string, _ time.Time) bool { return slices.Contains(offered, name) })
@@ -132,7 +139,7 @@ func (l *Ledger) due() (calls []Call, queue []*waiter, roomy []string) {
 	roomy = slices.Collect(maps.Keys(l.roomy))
 	clear(l.roomy)
 	for _, w := range l.waiters {
-		if len(roomy) > 0 || w.unsearched || w.nominated != "" || w.crowded != nil {
+		if w.refused && (len(roomy) > 0 || w.unsearched || w.nominated != "" || w.crowded != nil) {
 			queue = append(queue, w)
 		}
 	}

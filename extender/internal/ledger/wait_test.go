@@ -26,11 +26,36 @@ func (b *books) wantCalls(want ...string) []Call {
 	return calls
 }
 
+// refuse has the watch show pods that the extender has refused.
+func (b *books) refuse(pods ...*corev1.Pod) {
+	for _, pod := range pods {
+		b.show(pod)
+		b.Choose(NewPod(pod), nil)
+	}
+}
+
+func TestOnlyAPodThatAnExtenderMayHaveRefusedIsWoken(t *testing.T) {
+	b := newBooks(t)
+	b.addNode("n", 1000)
+	b.ReplacePods([]*Pod{b.store(newPod("before-the-restart", 100, unschedulable)), b.store(newPod("untried", 100))}, b.version)
+	b.show(newPod("lacks-a-volume", 100, unschedulable))
+	b.wantCalls("wake before-the-restart n")
+}
+
+func TestACallEndsWhenTheSchedulerTakesTheNominationAway(t *testing.T) {
+	b := newBooks(t)
+	b.addNode("n", 1000)
+	b.refuse(newPod("first", 1000), newPod("second", 1000))
+	b.wantCalls("wake first n")
+	b.show(newPod("first", 1000, nominated("n")), newPod("first", 1000))
+	b.wantCalls("wake second n")
+}
+
 func TestRoomWakesAsManyPodsAsFitByPriority(t *testing.T) {
 	b, tenant := newBooks(t), newPod("tenant", 1000, on("n", 0), priority(9))
 	b.addNode("n", 1000)
-	b.show(tenant, newPod("low", 500, unschedulable), newPod("high", 500, unschedulable, priority(2)),
-		newPod("middle", 500, unschedulable, priority(1)), newPod("untried", 500, priority(3)))
+	b.show(tenant)
+	b.refuse(newPod("low", 500), newPod("high", 500, priority(2)), newPod("middle", 500, priority(1)))
 	b.wantCalls()
 	b.delete(tenant)
 	b.wantCalls("wake high n", "wake middle n")
@@ -42,7 +67,7 @@ func TestAPodIsNotCalledWhereTheSchedulerWouldRefuseIt(t *testing.T) {
 	b.addNode("n", 1000)
 	b.addNode("tainted", 1000)
 	b.SetMachine(machine("tainted", corev1.Taint{Key: "reserved", Effect: corev1.TaintEffectNoSchedule}))
-	b.show(newPod("hungry", 1, unschedulable, cpu("9")), newPod("choosy", 1, unschedulable, func(pod *corev1.Pod) {
+	b.refuse(newPod("hungry", 1, unschedulable, cpu("9")), newPod("choosy", 1, unschedulable, func(pod *corev1.Pod) {
 		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: "tainted"}
 	}))
 	b.wantCalls()
@@ -53,7 +78,7 @@ func TestAPodIsNotCalledWhereTheSchedulerWouldRefuseIt(t *testing.T) {
 func TestACallThatComesToNothingIsWithdrawnAndTheNextPodCalled(t *testing.T) {
 	b := newBooks(t)
 	b.addNode("n", 1000)
-	b.show(newPod("first", 1000, unschedulable), newPod("second", 1000, unschedulable))
+	b.refuse(newPod("first", 1000, unschedulable), newPod("second", 1000, unschedulable))
 	b.wantCalls("wake first n")
 	b.show(newPod("first", 1000, unschedulable, nominated("n")))
 	b.wantCalls()
@@ -67,7 +92,7 @@ func TestACallThatFailsIsMadeAgain(t *testing.T) {
 	b := newBooks(t)
 	b.addNode("n", 1000)
 	b.Doubt(b.reserve(b.store(newPod("doubted", 500)), "n"))
-	b.show(newPod("waiting", 500, unschedulable))
+	b.refuse(newPod("waiting", 500, unschedulable))
 	for _, call := range b.wantCalls("settle doubted ", "wake waiting n") {
 		b.Retry(call)
 	}
@@ -80,7 +105,7 @@ func TestAPodIsCalledToFewNodesBeforeItRests(t *testing.T) {
 	for i := range 2 * maxCalls {
 		b.addNode(fmt.Sprint(i), 1000)
 	}
-	b.show(newPod("pod", 500, unschedulable))
+	b.refuse(newPod("pod", 500, unschedulable))
 	var calls int
 	for range 2 * maxCalls {
 		calls += len(b.Calls())
