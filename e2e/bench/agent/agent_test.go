@@ -22,7 +22,7 @@ import (
 
 const (
 	cards, podsPerCard = 8, 8
-	window             = 30 * time.Second
+	window             = 20 * time.Second
 )
 
 func TestMain(m *testing.M) {
@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 
 // BenchmarkIdle is the cost of a node with no share.
 func BenchmarkIdle(b *testing.B) {
-	time.Sleep(5 * time.Second)
+	time.Sleep(2 * time.Second)
 	reportCost(b, 2*window)
 }
 
@@ -48,17 +48,16 @@ func BenchmarkIdle(b *testing.B) {
 // then with one on each card so large that the other 56 are throttled.
 func BenchmarkFullNode(b *testing.B) {
 	namespace := harness.Namespace(b)
-	fill := func(name, part string, from, to int) (pods []*corev1.Pod) {
+	fill := func(name, part string, perCard int) (pods []*corev1.Pod) {
 		for card := range cards {
-			for i := from; i < to; i++ {
+			for i := range perCard {
 				pods = append(pods, busy(namespace, fmt.Sprintf("%s-%d-%d", name, card, i), card, part, "100"))
 			}
 		}
 		start(b, pods...)
 		return pods
 	}
-	fill("small", "5%", 1, podsPerCard)
-	last := fill("small", "5%", 0, 1)
+	small := fill("small", "5%", podsPerCard)
 	measure := func(b *testing.B) {
 		time.Sleep(10 * time.Second)
 		before := throttled(b)
@@ -67,10 +66,10 @@ func BenchmarkFullNode(b *testing.B) {
 	}
 	b.Run("none throttled", measure)
 
-	for _, pod := range last {
-		harness.Must(b, harness.DeletePod(b.Context(), pod))
+	for card := range cards {
+		harness.Must(b, harness.DeletePod(b.Context(), small[card*podsPerCard]))
 	}
-	fill("large", "60%", 0, 1)
+	fill("large", "60%", 1)
 	b.Run("56 throttled", measure)
 }
 
@@ -82,7 +81,7 @@ func BenchmarkShares(b *testing.B) {
 		busy(namespace, "alone", 1, "25%", "100"),
 		busy(namespace, "heavy", 2, "25%", "100"), busy(namespace, "light", 2, "75%", "10"))
 	from := observe.State(b)
-	reportCost(b, window)
+	reportCost(b, 30*time.Second)
 	to := observe.State(b)
 	for _, pod := range []string{"quarter", "rest", "alone", "heavy", "light"} {
 		b.ReportMetric(observe.Percent(from, to, pod), "%-"+pod)
@@ -96,7 +95,8 @@ func BenchmarkKill(b *testing.B) {
 	var pods []*corev1.Pod
 	for i := range overruns {
 		after := 5*time.Second + time.Duration(i)*time.Second/overruns
-		pods = append(pods, harness.Pod(namespace, fmt.Sprint("greedy-", i), "25%", "--after", after.String(), "--memory", "3728Mi"))
+		// One MiB past the limit, on cards that have room for it.
+		pods = append(pods, harness.Pod(namespace, fmt.Sprint("greedy-", i), "15%", "--after", after.String(), "--memory", "2237Mi"))
 		harness.Create(b, pods[i])
 	}
 	var delays []float64

@@ -5,9 +5,11 @@ const (
 	// whether a neighbour under its share wants more, except that the card goes
 	// idle when it is offered more; so pauses may cost the rest, and no more.
 	saturated = 0.93
-	// tolerance is the unfairness that passes for noise.
-	tolerance = 0.03
-	// patience is the number of unfair samples in a row after which pauses begin.
+	// full is the busy part at which pauses have cost the card nothing.
+	full = 0.99
+	// Unfairness up to tolerance passes for noise, and from blatant on it cannot be.
+	tolerance, blatant = 0.03, 0.15
+	// patience is the number of samples in a row that must show what lies in between.
 	patience = 2
 	// memory is the number of samples for which a container counts as active after it last ran.
 	memory = 3
@@ -15,7 +17,7 @@ const (
 	minPause, maxPause = 0.01, 0.9
 	// fairGain and idleGain turn one sample's error into a change of the pause.
 	// Both leave room for samples that lag by a second.
-	fairGain, idleGain = 0.9, 1.5
+	fairGain, idleGain = 1, 1.5
 )
 
 // Load is one container's use of a card. All amounts are parts of the card's time.
@@ -64,10 +66,15 @@ func Throttle(busy float64, loads []Load) []Pace {
 		if unfair > tolerance && busy > saturated {
 			paces[i].Crowding = load.Pace.Crowding + 1
 		}
-		if load.Exempt || load.Pace.Pause == 0 && paces[i].Crowding < patience {
+		if load.Exempt || load.Pace.Pause == 0 && paces[i].Crowding < patience && unfair < blatant {
 			continue
 		}
-		if pause := load.Pace.Pause + min(fairGain*unfair, idleGain*(busy-saturated)); pause >= minPause {
+		room := idleGain * (busy - saturated)
+		if busy >= full {
+			// The neighbours took up all that they were left, so twice as much is worth a try.
+			room += load.Pace.Pause
+		}
+		if pause := load.Pace.Pause + min(fairGain*unfair, room); pause >= minPause {
 			paces[i].Pause = min(pause, maxPause)
 		}
 	}

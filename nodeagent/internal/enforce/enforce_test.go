@@ -97,6 +97,17 @@ func TestBusyContainersSettleAtTheirShares(t *testing.T) {
 	}
 }
 
+func TestSharesAreNearlyReachedInFourSamples(t *testing.T) {
+	jobs, paces := []job{{share: .25, wants: 1}, {share: .75, wants: 1}}, make([]Pace, 2)
+	for range 4 {
+		uses := timeSlice(jobs, paces)
+		paces = Throttle(1, []Load{{Share: .25, Use: uses[0], Pace: paces[0]}, {Share: .75, Use: uses[1], Pace: paces[1]}})
+	}
+	if uses := timeSlice(jobs, paces); uses[0] > .29 {
+		t.Errorf("got %.2f, want the first under 0.29", uses)
+	}
+}
+
 func TestNobodyIsPausedForNothing(t *testing.T) {
 	for name, jobs := range map[string][]job{
 		"alone":                      {{share: .25, wants: 1}},
