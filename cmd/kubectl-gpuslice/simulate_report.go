@@ -83,7 +83,7 @@ func plotSimulations(path string, pods []simulate.Pod, runs []*simulation) error
 	p := plot.New()
 	p.X.Label.Text = "Asked for by the pods so far (% of the cards' compute)"
 	p.Y.Label.Text = "Allocated (%)"
-	p.Legend.Top, p.Legend.Left = true, true
+	p.Legend.Padding, p.Legend.YOffs = vg.Millimeter, 5*vg.Millimeter
 	p.Add(plotter.NewGrid())
 	for i, run := range runs {
 		points, asked := plotter.XYs{{}}, 0.0
