@@ -46,7 +46,8 @@ func TestAServerThatCannotStreamListsIsReadPageByPage(t *testing.T) {
 		resource: "pods", selector: fields.ParseSelectorOrDie(livePods), kind: &corev1.Pod{},
 		digest: (*corev1.Pod).GetName,
 		replace: func(names []string, version ledger.Version) {
-			got = append(names, version.String())
+			names = append(names, version.String())
+			got = names
 			cancel()
 		},
 	}

@@ -21,9 +21,6 @@ import (
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 )
 
-// wokenAnnotation holds the time at which the extender last made a new version of a waiting pod.
-const wokenAnnotation = "gpuslice.dev/woken"
-
 // writers is the number of pods that are patched at once.
 const writers = 16
 
@@ -48,7 +45,7 @@ type podPatch struct {
 // touch returns the least patch that makes a new version of a pod.
 func touch() podPatch {
 	var patch podPatch
-	patch.Metadata.Annotations = map[string]string{wokenAnnotation: time.Now().UTC().Format(time.RFC3339Nano)}
+	patch.Metadata.Annotations = map[string]string{share.WokenAnnotation: time.Now().UTC().Format(time.RFC3339Nano)}
 	return patch
 }
 

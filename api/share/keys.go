@@ -11,6 +11,11 @@ const (
 	ResourceNVIDIA  corev1.ResourceName = "nvidia.com/gpu"
 )
 
+// ResourceNames returns the names of gpuslice's own three resources.
+func ResourceNames() []corev1.ResourceName {
+	return []corev1.ResourceName{ResourceCards, ResourceCompute, ResourceMemory}
+}
+
 // Pod annotations that users write.
 const (
 	// GPUAnnotation asks for a part of a card, or for a number of whole cards.
@@ -29,6 +34,8 @@ const (
 	ChangesAnnotation = "gpuslice.dev/changes"
 	// AllocationAnnotation holds the Allocation record, which the extender writes.
 	AllocationAnnotation = "gpuslice.dev/allocation"
+	// WokenAnnotation holds the time at which the extender last wrote to a waiting pod.
+	WokenAnnotation = "gpuslice.dev/woken"
 )
 
 // Prefixes of the plain annotations that the extender writes beside the
@@ -45,6 +52,9 @@ const (
 
 // EnabledLabel opts a node in when its value is "true".
 const EnabledLabel = "gpuslice.dev/enabled"
+
+// NRIPlugin is the name by which the container runtime knows the node agent.
+const NRIPlugin = "gpuslice"
 
 // The scheduler profiles that place shares.
 const (

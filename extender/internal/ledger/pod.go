@@ -114,7 +114,7 @@ func limitsOf(pod *corev1.Pod, requests corev1.ResourceList) (limits *share.Limi
 	switch {
 	case err != nil:
 		return nil, "the pod's share cannot be read (" + err.Error() + "): " + fix
-	case limits == nil && slices.ContainsFunc(shareResources, func(name corev1.ResourceName) bool {
+	case limits == nil && slices.ContainsFunc(share.ResourceNames(), func(name corev1.ResourceName) bool {
 		amount := requests[name]
 		return !amount.IsZero()
 	}):
@@ -122,8 +122,6 @@ func limitsOf(pod *corev1.Pod, requests corev1.ResourceList) (limits *share.Limi
 	}
 	return limits, ""
 }
-
-var shareResources = []corev1.ResourceName{share.ResourceMemory, share.ResourceCompute, share.ResourceCards}
 
 func hostOf(resources corev1.ResourceList) pack.Host {
 	return pack.Host{CPUMilli: resources.Cpu().MilliValue(), MemoryMiB: resources.Memory().Value() / share.MiB}

@@ -67,7 +67,7 @@ func spreads(spec *corev1.PodSpec, action corev1.UnsatisfiableConstraintAction) 
 
 func particular(spec *corev1.PodSpec, requests corev1.ResourceList) bool {
 	for name := range requests {
-		if name != corev1.ResourceCPU && name != corev1.ResourceMemory && !slices.Contains(shareResources, name) {
+		if name != corev1.ResourceCPU && name != corev1.ResourceMemory && !slices.Contains(share.ResourceNames(), name) {
 			return true
 		}
 	}

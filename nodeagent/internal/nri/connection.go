@@ -14,13 +14,12 @@ import (
 	"github.com/containerd/nri/pkg/stub"
 	"github.com/go-logr/logr"
 
+	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
 )
 
 const (
-	// pluginName is what the webhook asks for among a pod's required plugins.
-	pluginName  = "gpuslice"
 	pluginIndex = "50"
 	// handshake bounds the time from connecting to being told of all containers.
 	handshake = 30 * time.Second
@@ -111,7 +110,7 @@ func (p *Plugin) serve(ctx context.Context) error {
 	defer end(nil)
 
 	h := &hooks{Config: p.config, synchronized: make(chan struct{}), end: end}
-	s, err := stub.New(h, stub.WithConnection(conn), stub.WithPluginName(pluginName), stub.WithPluginIdx(pluginIndex),
+	s, err := stub.New(h, stub.WithConnection(conn), stub.WithPluginName(share.NRIPlugin), stub.WithPluginIdx(pluginIndex),
 		stub.WithLogger(stubLogger{p.config.Log}),
 		stub.WithOnClose(func() { end(errors.New("the runtime closed the connection")) }))
 	if err != nil {

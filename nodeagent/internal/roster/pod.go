@@ -75,7 +75,7 @@ func fromObject(pod *corev1.Pod) *Pod {
 		return p
 	}
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for _, name := range []corev1.ResourceName{share.ResourceMemory, share.ResourceCompute, share.ResourceCards} {
+		for _, name := range share.ResourceNames() {
 			if amount := c.Resources.Limits[name]; !amount.IsZero() {
 				return &Pod{UID: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name, Defect: fmt.Sprintf(
 					"container %q asks for %s, but the gpuslice webhook did not admit the pod; create it in a namespace that the webhook does not exclude", c.Name, name)}

@@ -148,9 +148,10 @@ func (w *Warden) watchFaults(ctx context.Context, driver gpu.Driver) {
 			w.Log.Info("The driver reported a fault", "card", fault.UUID, "xid", fault.Xid)
 			w.locked(func() {
 				for _, c := range w.cards {
-					if fault.UUID == "" {
+					switch fault.UUID {
+					case "":
 						w.survey(c)
-					} else if fault.UUID == c.info.UUID {
+					case c.info.UUID:
 						c.fault, c.faultAt = fault, time.Now()
 						w.review(c)
 					}

@@ -58,7 +58,7 @@ func (e *editor) isUnknown(key string) bool {
 		return e.byName[name] == nil
 	}
 	return strings.HasPrefix(key, domain) && !slices.Contains(requestAnnotations, key) && !isRecord(key) &&
-		key != share.ChangesAnnotation && key != wokenAnnotation
+		key != share.ChangesAnnotation && key != share.WokenAnnotation
 }
 
 func (e *editor) adviseWithoutShare() {

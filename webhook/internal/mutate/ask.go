@@ -18,8 +18,6 @@ const (
 	sparkRoleLabel = "spark-role"
 )
 
-var shareResources = []corev1.ResourceName{share.ResourceCards, share.ResourceCompute, share.ResourceMemory}
-
 // ask is one spelling of a container's share. The zero value is no spelling at
 // all; one with a cause and no cards asks for zero.
 type ask struct {
@@ -204,7 +202,7 @@ func (e *editor) count(c *container, name corev1.ResourceName) count {
 
 func (e *editor) refuseUnknownResources(c *container) {
 	for _, name := range resourceNames(c) {
-		if strings.HasPrefix(string(name), domain) && !slices.Contains(shareResources, name) {
+		if strings.HasPrefix(string(name), domain) && !slices.Contains(share.ResourceNames(), name) {
 			e.refuse(e.resourcePath(c, name), e.amount(c, name), "no node offers this resource: ask for %s, %s or %s, or use the annotation %s",
 				share.ResourceMemory, share.ResourceCompute, share.ResourceCards, share.GPUAnnotation)
 		}

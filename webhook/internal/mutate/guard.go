@@ -21,7 +21,6 @@ const (
 	// requiredPlugins has the runtime's NRI validator, where it is on, refuse to
 	// create a container that the listed plugins have not seen.
 	requiredPlugins = "required-plugins.noderesource.dev"
-	nriPlugin       = "gpuslice"
 )
 
 // noDevices makes NVIDIA's runtime leave a container alone, whatever its image says.
@@ -143,7 +142,7 @@ func (e *editor) requirePlugin(name string) {
 		// The name is too long for a key of its own.
 		key = requiredPlugins + "/pod"
 	}
-	if e.pod.Annotations[key] == `["`+nriPlugin+`"]` {
+	if e.pod.Annotations[key] == `["`+share.NRIPlugin+`"]` {
 		return
 	}
 	var plugins []string
@@ -157,8 +156,8 @@ func (e *editor) requirePlugin(name string) {
 			break
 		}
 	}
-	if !slices.Contains(plugins, nriPlugin) {
-		text, _ := json.Marshal(append(plugins, nriPlugin)) // Strings always marshal.
+	if !slices.Contains(plugins, share.NRIPlugin) {
+		text, _ := json.Marshal(append(plugins, share.NRIPlugin)) // Strings always marshal.
 		e.setAnnotation(key, string(text), "the node agent hands over the card")
 	}
 }

@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	// wokenAnnotation is the extender's, and tells nobody anything.
-	wokenAnnotation = "gpuslice.dev/woken"
 
 	// maxLine is in bytes. The API server may cut a longer warning.
 	maxLine        = 256

@@ -62,7 +62,7 @@ func holds(c *container, s share.Share) bool {
 }
 
 func listHolds(list, want corev1.ResourceList) bool {
-	return !slices.ContainsFunc(shareResources, func(name corev1.ResourceName) bool {
+	return !slices.ContainsFunc(share.ResourceNames(), func(name corev1.ResourceName) bool {
 		have, has := list[name]
 		wanted, wants := want[name]
 		return has != wants || !equal(have, wanted)
@@ -75,7 +75,7 @@ func (e *editor) writeResources(c *container) {
 		return
 	}
 	var written []string
-	for _, name := range shareResources {
+	for _, name := range share.ResourceNames() {
 		quantity, wanted := want[name]
 		if !wanted {
 			e.removeResource(c, name, c.ask.cause)

@@ -146,6 +146,15 @@ func TestApplicationFromBeforeGpusliceIsNotRestarted(t *testing.T) {
 	expectSame(t, "application", stored, admitted(t, halves, stored, stored))
 }
 
+// This text stands on users' running applications. Every later release must read it.
+func TestStoredRecordKeepsItsApplicationRunning(t *testing.T) {
+	const record = `{"version":1,"before":{"executor":{"labels":{"a":"theirs"}}},"after":{"executor":{"labels":{"a":"ours"},"template":{"spec":{"schedulerName":"old"}}}}}`
+	stored := manifest(t, kubeflow+`{executor: {`+oneGPU+`, labels: {a: ours}, template: {spec: {schedulerName: old}}}}`)
+	ensure(stored, "metadata", "annotations")[recordAnnotation] = record
+	original := manifest(t, kubeflow+`{executor: {`+oneGPU+`, labels: {a: theirs}}}`)
+	expectSame(t, "application", stored, admitted(t, quarters, original, stored))
+}
+
 func TestRecordOfAnotherVersionIsNotTrusted(t *testing.T) {
 	app := manifest(t, kubeflow+`{image: kept}`)
 	ensure(app, "metadata", "annotations")[recordAnnotation] = `{"version":2,"after":{"image":"kept"}}`

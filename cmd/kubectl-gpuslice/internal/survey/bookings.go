@@ -79,7 +79,7 @@ func AsksForShare(pod *corev1.Pod) bool {
 		return true
 	}
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-	for _, name := range []corev1.ResourceName{share.ResourceMemory, share.ResourceCompute, share.ResourceCards} {
+	for _, name := range share.ResourceNames() {
 		if amount, asked := pod.Annotations[string(name)]; asked && !isZero(amount) {
 			return true
 		}
