@@ -33,7 +33,7 @@ current namespace, is a dry run.`,
 		if err := flags.print(cmd, diagnosis, nil); err != nil || !diagnosis.HasFault() {
 			return err
 		}
-		return exitError{code: 1}
+		return errFound
 	}
 	return cmd
 }

@@ -15,8 +15,6 @@ import (
 	"github.com/gpuslice/gpuslice/webhook"
 )
 
-func init() { offlineCommands = append(offlineCommands, newExplainCommand) }
-
 type explainOptions struct {
 	files             []string
 	output, namespace string
@@ -70,7 +68,7 @@ func (o explainOptions) run(streams genericiooptions.IOStreams) error {
 		}
 		for _, refusal := range e.Refusals {
 			fmt.Fprintln(streams.ErrOut, "error:", refusal)
-			refused = exitError{code: 1}
+			refused = errFound
 		}
 	}
 	objects := slices.DeleteFunc(explanations, func(e webhook.Explanation) bool { return e.Before == nil })

@@ -14,23 +14,8 @@ import (
 	"github.com/gpuslice/gpuslice/api/version"
 )
 
-// exitError ends the program with a code. A nil err prints nothing, for
-// commands whose output has already said what is wrong.
-type exitError struct {
-	code int
-	err  error
-}
-
-func (e exitError) Error() string {
-	if e.err == nil {
-		return ""
-	}
-	return e.err.Error()
-}
-
-func (e exitError) Unwrap() error { return e.err }
-
-var offlineCommands []func(genericiooptions.IOStreams) *cobra.Command
+// errFound means that a command has done its work, and has reported a refusal or a fault.
+var errFound = errors.New("a refusal or a fault was found")
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -49,24 +34,19 @@ func run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(newTopCommand(), newWhyCommand(), newDoctorCommand())
-	for _, newCommand := range offlineCommands {
-		root.AddCommand(newCommand(streams))
-	}
+	root.AddCommand(newTopCommand(), newWhyCommand(), newDoctorCommand(), newExplainCommand(streams), newSimulateCommand(streams))
 	root.SetArgs(args)
 	root.SetIn(streams.In)
 	root.SetOut(streams.Out)
 	root.SetErr(streams.ErrOut)
 
-	err := root.ExecuteContext(ctx)
-	if err == nil {
+	switch err := root.ExecuteContext(ctx); {
+	case err == nil:
 		return 0
-	}
-	if err.Error() != "" {
+	case errors.Is(err, errFound):
+		return 1
+	default:
 		fmt.Fprintln(streams.ErrOut, "error:", err)
+		return 2
 	}
-	if exit, ok := errors.AsType[exitError](err); ok {
-		return exit.code
-	}
-	return 2
 }

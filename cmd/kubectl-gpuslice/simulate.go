@@ -18,8 +18,6 @@ import (
 	"github.com/gpuslice/gpuslice/extender/simulate"
 )
 
-func init() { offlineCommands = append(offlineCommands, newSimulateCommand) }
-
 type simulateOptions struct {
 	streams          genericiooptions.IOStreams
 	nodes, pods      string
@@ -41,12 +39,7 @@ Columns of --pods:  name, cpu_milli, memory_mib, num_gpu, gpu_milli (thousandths
                     each card); optional: gpu_spec (models, split by |), gpu_memory_mib`,
 		Example: "  kubectl gpuslice simulate --nodes nodes.csv --pods pods.csv --compare best-fit --plot allocation.svg",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := o.run(cmd.Context()); err != nil {
-				return exitError{code: 2, err: err}
-			}
-			return nil
-		},
+		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.nodes, "nodes", "", "CSV file of nodes")

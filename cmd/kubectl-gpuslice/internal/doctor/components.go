@@ -95,16 +95,28 @@ func checkCertificates(c cluster, found *findings) {
 }
 
 func checkScheduler(c cluster, found *findings) {
-	checkDeployment(c, found, "scheduler", "share pods stay Pending")
+	component := "scheduler"
+	// Where the cluster's own scheduler serves the profiles, the extender runs alone.
+	if c.deployment("extender") != nil {
+		component = "extender"
+	}
+	checkDeployment(c, found, component, "share pods stay Pending")
+}
+
+func (c cluster) deployment(component string) *appsv1.Deployment {
+	i := slices.IndexFunc(c.Deployments.Items, func(d appsv1.Deployment) bool { return d.Labels[survey.ComponentLabel] == component })
+	if i < 0 {
+		return nil
+	}
+	return &c.Deployments.Items[i]
 }
 
 func checkDeployment(c cluster, found *findings, component, consequence string) {
-	i := slices.IndexFunc(c.Deployments.Items, func(d appsv1.Deployment) bool { return d.Labels[survey.ComponentLabel] == component })
-	if i < 0 {
+	d := c.deployment(component)
+	if d == nil {
 		found.fault("its Deployment is missing, so "+consequence, reinstall)
 		return
 	}
-	d := c.Deployments.Items[i]
 	look := fmt.Sprintf("see why with `kubectl describe pods -n %s -l %s=%s`", d.Namespace, survey.ComponentLabel, component)
 	switch ready, want := d.Status.ReadyReplicas, *d.Spec.Replicas; {
 	case want == 0:

@@ -14,6 +14,25 @@ import (
 	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
 )
 
+func deployment(component string, want, ready int32) appsv1.Deployment {
+	return appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{survey.ComponentLabel: component}},
+		Spec:       appsv1.DeploymentSpec{Replicas: &want},
+		Status:     appsv1.DeploymentStatus{ReadyReplicas: ready},
+	}
+}
+
+func TestAnExtenderOfItsOwnStandsInForTheChartsScheduler(t *testing.T) {
+	for ready, faults := range map[int32]int{2: 0, 0: 1} {
+		in := &survey.Installation{}
+		in.Deployments.Items = []appsv1.Deployment{deployment("scheduler", 0, 0), deployment("extender", 2, ready)}
+		var found findings
+		if checkScheduler(cluster{Installation: in}, &found); len(found) != faults {
+			t.Errorf("with %d extenders ready, got %v, want %d faults", ready, found, faults)
+		}
+	}
+}
+
 // The faults are planted in a real cluster by e2e/install. These must not be taken for faults.
 func TestWebhookWarningsAreNoFaults(t *testing.T) {
 	for problem, plant := range map[string]func(*survey.Installation){
@@ -24,11 +43,7 @@ func TestWebhookWarningsAreNoFaults(t *testing.T) {
 		},
 	} {
 		in := &survey.Installation{Probe: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{share.LimitsAnnotation: "{}"}}}}
-		in.Deployments.Items = []appsv1.Deployment{{
-			ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{survey.ComponentLabel: "webhook"}},
-			Spec:       appsv1.DeploymentSpec{Replicas: new(int32(2))},
-			Status:     appsv1.DeploymentStatus{ReadyReplicas: 2},
-		}}
+		in.Deployments.Items = []appsv1.Deployment{deployment("webhook", 2, 2)}
 		in.Validating.Items = make([]admissionregistrationv1.ValidatingWebhookConfiguration, 1)
 		in.Mutating.Items = []admissionregistrationv1.MutatingWebhookConfiguration{{Webhooks: []admissionregistrationv1.MutatingWebhook{{
 			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: "default"}},
