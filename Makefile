@@ -8,18 +8,21 @@ PKG ?= ./...
 RACE ?=
 FAULTS ?= 102
 SEED ?= 1
+# The folder of the openb_*.csv files of Alibaba's cluster-trace-gpu-v2023.
+TRACES ?=
 
 TOOL = go run ./e2e/tools
-GENERATED = api config/crd charts/gpuslice/crds
-# A package with a TestMain under e2e starts a cluster.
-CLUSTER_TESTS = $(filter-out ./e2e/spark/ ./e2e/bench/% ./e2e/fakegpu/,$(sort $(dir $(wildcard ./e2e/*/*_test.go))))
+GENERATED = api config/crd charts/gpuslice/crds docs/reference.md
+CLUSTER_TESTS = $(filter-out ./e2e/spark/,$(sort $(dir $(shell grep -l internal/harness ./e2e/*/*_test.go))))
 # The programs that these tests run are no input that Go's test cache knows of.
 E2E = go test $(RACE) -count=1 -p=1 -timeout=60m
+BENCH = go test -run='^$$' -timeout=60m
 
-.PHONY: help demo test test-unit test-e2e e2e-spark soak bench sandbox build dist push generate verify lint vet bin/sandbox
+.PHONY: help demo test test-unit test-e2e e2e-spark soak bench bench-admission bench-packing bench-scheduling bench-agent hwcheck
+.PHONY: sandbox build dist push generate verify lint vet bin/sandbox
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: bin/sandbox ## Show the whole path on a cluster with simulated GPUs, then remove it
 	@bin/sandbox demo
@@ -37,6 +40,26 @@ e2e-spark: ## Run real Spark, with and without its operator
 
 soak: ## Churn pods through FAULTS faults, from SEED
 	$(E2E) -v ./e2e/soak -faults=$(FAULTS) -seed=$(SEED)
+
+bench: bench-admission bench-packing bench-scheduling bench-agent ## Run the four benchmarks below
+
+bench-admission: ## Time the webhook's handler, and creating a pod
+	$(BENCH) ./webhook -bench='Handler$$' -benchtime=20000x
+	$(BENCH) ./webhook -bench=BySize -benchtime=5x
+	$(BENCH) ./e2e/admission -bench=PodCreate -benchtime=300x
+
+bench-packing: ## Simulate packing, also of Alibaba's traces if TRACES names their folder
+	go run ./e2e/bench/packing -traces='$(TRACES)'
+
+bench-scheduling: ## Measure the scheduler and the extender on a real control plane
+	$(BENCH) ./e2e/bench/scheduling -bench=. -benchtime=1x -traces='$(abspath $(TRACES))'
+
+bench-agent: ## Measure the node agent's cost, its shares and its kills (needs root)
+	$(BENCH) ./e2e/bench/agent -bench=. -benchtime=1x
+
+hwcheck: ## Try the agent's code on this machine's real GPU (needs root)
+	go build -o bin/ ./nodeagent/hwcheck
+	bin/hwcheck
 
 sandbox: build ## Leave a cluster running, with the chart installed
 	bin/sandbox up
@@ -56,9 +79,10 @@ push: ## Send dist/'s images to REGISTRY
 	$(if $(REGISTRY),,$(error name the registry, as in: make push REGISTRY=registry.example.com/gpu))
 	go run ./e2e/dist -push='$(REGISTRY)'
 
-generate: ## Write the deep copies and the CRDs
+generate: ## Write the deep copies, the CRDs and the reference
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=config/crd
 	cp config/crd/*.yaml charts/gpuslice/crds/
+	go run ./e2e/reference docs/reference.md
 
 verify: ## Fail if a generated file or go.mod has drifted
 	@sums() { find $(GENERATED) -type f | sort | xargs sha256sum; }; before=$$(sums); \

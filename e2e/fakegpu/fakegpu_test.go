@@ -236,7 +236,7 @@ func TestSlowCallHoldsUpNoOther(t *testing.T) {
 		c.Slow, c.Unsupported = map[string]time.Duration{slow: time.Hour}, []string{"nvmlDeviceGetProcessUtilization"}
 	}))
 	before := eventually(t, "the card", func(driver.CardState) bool { return true })
-	go device.GetTemperature(nvml.TEMPERATURE_GPU) //nolint:errcheck,staticcheck // it never returns
+	go func() { _, _ = device.GetTemperature(nvml.TEMPERATURE_GPU) }()
 	eventually(t, "the slow call", func(c driver.CardState) bool { return c.Calls[slow] > before.Calls[slow] })
 	_, ret := device.GetProcessUtilization(0)
 	expect(t, "another call", ret, nvml.ERROR_NOT_SUPPORTED)

@@ -92,7 +92,8 @@ func runSelf(t *testing.T, dir string) string {
 	spec := deployment.Spec.Template.Spec
 	kubeconfig, err := harness.Cluster.ServiceAccountKubeconfig(context.Background(), deployment.Namespace, spec.ServiceAccountName, "")
 	harness.Must(t, err)
-	args := append(spec.Containers[0].Args, "--kubeconfig="+kubeconfig, "--metrics-bind-address=0", "--health-probe-bind-address=0")
+	args := spec.Containers[0].Args
+	args = append(args, "--kubeconfig="+kubeconfig, "--metrics-bind-address=0", "--health-probe-bind-address=0")
 
 	_, configuration := read("kube-scheduler.yaml")
 	path = filepath.Join(dir, "kube-scheduler.yaml")

@@ -105,7 +105,7 @@ func shareOf(pod *corev1.Pod) string {
 	case limits == nil:
 		return share.Share{}.String()
 	}
-	return limits.Containers[0].Share.String()
+	return limits.Containers[0].String()
 }
 
 // render fills in a template of testdata.

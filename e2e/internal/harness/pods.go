@@ -98,6 +98,7 @@ func Grants(t testing.TB, pod *corev1.Pod, container string) []share.Grant {
 	allocation, err := share.AllocationOf(pod.Annotations)
 	if allocation == nil || err != nil {
 		t.Fatalf("pod %s has no allocation (%v)", pod.Name, err)
+		return nil
 	}
 	return allocation.Grants(container)
 }
