@@ -9,8 +9,10 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"unicode"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	"golang.org/x/text/unicode/norm"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -76,8 +78,10 @@ func (in *input) explain(object *manifest.Object, kinds map[schema.GroupKind]adm
 	e.Before, e.After = object.JSON, object.JSON
 	kind, known := kinds[object.GroupVersionKind().GroupKind()]
 	if !known {
+		// Pasted text can bring wide letters, or the end of its sentence.
+		meant := strings.TrimFunc(norm.NFKC.String(object.Kind), unicode.IsPunct)
 		for name := range kinds {
-			if strings.EqualFold(name.Kind, object.Kind) && (name.Kind != object.Kind || !strings.Contains(object.APIVersion, "/")) {
+			if strings.EqualFold(name.Kind, meant) && (name.Kind != object.Kind || !strings.Contains(object.APIVersion, "/")) {
 				e.warn("kind", fmt.Sprintf("it was passed through, as its apiVersion and kind are not those of a %s", name.Kind))
 			}
 		}
@@ -114,6 +118,9 @@ func podOf(kind admit.Workload, object *manifest.Object) ([]byte, error) {
 	template, err := kind.Template(object.JSON)
 	if err != nil || !bytes.HasPrefix(template, []byte("{")) {
 		return nil, object.Errorf("spec", "the %s has no pod template: add one", object.Kind)
+	}
+	if object.Name == "" {
+		return nil, object.Errorf("metadata", "the %s has no name: add metadata.name", object.Kind)
 	}
 	identity, err := json.Marshal(metav1.PartialObjectMetadata{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},

@@ -89,6 +89,8 @@ func TestExplainOutcomes(t *testing.T) {
 		"a wrong type":      {stdin: edit(explainedJob, "name: main", "name: 7", 1), code: 2, stderr: "stdin:11: spec.jobTemplate.spec.template.spec.containers[0].name has the wrong type"},
 		"two namespaces":    {stdin: explainedPolicy + edit(explainedPolicy, "team-a", "team-b", 1) + explainedJob, code: 2, stderr: "pick one with --namespace"},
 		"no template":       {stdin: "{apiVersion: apps/v1, kind: Deployment}", code: 2, stderr: "no pod template"},
+		"no name":           {stdin: edit(explainedJob, "nightly", `""`, 1), code: 2, stderr: "add metadata.name"},
+		"a pasted kind":     {stdin: edit(explainedJob, "CronJob", "ＣronJob.", 1), stdout: "unchanged", stderr: "not those of a CronJob"},
 		"nothing":           {stdin: "# empty\n", code: 2, stderr: "no object"},
 		"a missing file":    {args: "-f missing.yaml", code: 2, stderr: "missing.yaml: no such file"},
 		"an unknown format": {args: "-o wide", code: 2, stderr: "write diff, yaml or json"},

@@ -29,7 +29,7 @@ import (
 // testDoctor piles fault on fault, then mends them all as doctor advises.
 func testDoctor(t *testing.T) {
 	expectHealthy(t)
-	t.Run("faults", func(t *testing.T) {
+	found := t.Run("faults", func(t *testing.T) {
 		namespace := harness.Namespace(t)
 		overlooked := harness.Pod(namespace, "overlooked", "")
 		overlooked.Spec.SchedulerName = "gpuslice-sprad"
@@ -41,6 +41,9 @@ func testDoctor(t *testing.T) {
 		plantInWebhook(t, namespace)
 		expectFinding(t, `fault pods: no scheduler has looked at pod `+namespace+`/overlooked, which names "gpuslice-sprad"`)
 	})
+	if !found {
+		return
+	}
 	kubectl(t, "label node sandbox gpuslice.dev/enabled=true")
 	harness.Must(t, harness.Cluster.Install(t.Context(), sandbox.Release{Dist: dist}))
 	expectHealthy(t)
@@ -58,12 +61,14 @@ func plantInCards(t *testing.T) {
 	harness.Must(t, harness.Cluster.Stop(t.Context(), "foreign", syscall.SIGTERM))
 
 	weak := driver.Default()
-	weak.NoCDI, weak.Cards[1].MIG = true, true
+	weak.Cards[1].MIG = true
 	weak.Cards[0].Unsupported = []string{"nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetProcessUtilization"}
 	harness.Must(t, gpus.Configure(weak))
 	kubectl(t, "delete pods -n gpuslice-system -l app.kubernetes.io/component=agent")
-	expectFinding(t, "fault hand-over: node sandbox offers no card", "CDI", "warning cards: card 1 of node sandbox is not offered",
+	expectDiagnosis(t, "warning cards: card 1 of node sandbox is not offered",
 		"warning levels: card 0 of node sandbox cannot hold a memory limit", "books compute without enforcing it")
+	harness.Must(t, gpus.Update(func(c *driver.Config) { c.NoCDI = true }))
+	expectFinding(t, "fault hand-over: node sandbox offers no card", "no CDI spec")
 	harness.Must(t, gpus.Configure(driver.Default()))
 }
 
@@ -155,6 +160,15 @@ func expectFinding(t *testing.T, parts ...string) {
 			return errors.Join(fmt.Errorf("it did not exit 1, and said:\n%s", out), err)
 		}
 		return lacking(out, append(parts, "fix: ")...)
+	})
+}
+
+// expectDiagnosis waits for doctor to say all the parts, whatever its exit code.
+func expectDiagnosis(t *testing.T, parts ...string) {
+	t.Helper()
+	harness.Eventually(t, "doctor to warn", func(ctx context.Context) error {
+		out, _ := harness.Cluster.Exec(ctx, plugin, "doctor")
+		return lacking(out, parts...)
 	})
 }
 

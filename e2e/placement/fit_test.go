@@ -2,6 +2,7 @@ package placement
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -105,10 +106,11 @@ func TestAPodWithNoShareIsBoundWithNoCard(t *testing.T) {
 }
 
 func TestOneProfilePacksAndTheOtherSpreads(t *testing.T) {
-	t.Parallel()
+	// Packing keeps room for the pods that it has seen, so it must forget those of other tests.
+	stop(t, syscall.SIGTERM, "extender-0")
+	harness.Must(t, harness.Cluster.Resume("extender-0"))
 	for profile, wantCards := range map[string]int{share.ProfilePack: 1, share.ProfileSpread: 4} {
 		t.Run(profile, func(t *testing.T) {
-			t.Parallel()
 			p := newPool(t, 2, t4MiB, t4MiB)
 			p.known("no card has")
 			for _, name := range []string{"a", "b", "c", "d"} {
