@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -29,9 +30,11 @@ type checker struct {
 	subjects map[string]subject
 	// ran holds the pods that used their own card; killed, the greedy ones that then died.
 	ran, killed map[string]bool
-	waiting     []string
-	violations  map[string]bool
-	looks       int
+	// cutShort holds the pods whose start containerd gave up because the kubelet had died.
+	cutShort   map[string]bool
+	waiting    []string
+	violations map[string]bool
+	looks      int
 }
 
 // grant is the part of the allocation record that the checker reads.
@@ -43,7 +46,8 @@ type grant struct {
 func newChecker(t *testing.T, namespace string) *checker {
 	return &checker{
 		t: t, namespace: namespace, driver: harness.Driver(t),
-		subjects: map[string]subject{}, ran: map[string]bool{}, killed: map[string]bool{}, violations: map[string]bool{},
+		subjects: map[string]subject{}, ran: map[string]bool{}, killed: map[string]bool{},
+		cutShort: map[string]bool{}, violations: map[string]bool{},
 	}
 }
 
@@ -57,7 +61,7 @@ func (c *checker) expect(name string, s subject) {
 func (c *checker) judged(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.ran[name] && c.killed[name] == c.subjects[name].greedy
+	return c.cutShort[name] || c.ran[name] && c.killed[name] == c.subjects[name].greedy
 }
 
 func (c *checker) watch(ctx context.Context) {
@@ -132,13 +136,25 @@ func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 	greedy := c.subjects[pod.Name].greedy
 	switch {
 	case pod.DeletionTimestamp != nil:
+	case strings.HasPrefix(ending(pod), "StartError") && strings.Contains(ending(pod), "context canceled"):
+		c.cutShort[pod.Name] = true
 	case greedy && ended:
 		c.killed[pod.Name] = true
 	case ended || !greedy && pod.Status.Phase == corev1.PodFailed:
-		c.violate(fmt.Sprintf("%s kept to its share and was ended: %s %+v", pod.Name, pod.Status.Message, pod.Status.ContainerStatuses))
+		c.violate(fmt.Sprintf("%s kept to its share and was ended: %s", pod.Name, ending(pod)))
 	case greedy || !c.ran[pod.Name]:
 		c.waiting = append(c.waiting, pod.Name)
 	}
+}
+
+// ending says how a pod or its container has ended, if it has.
+func ending(pod *corev1.Pod) string {
+	for _, status := range pod.Status.ContainerStatuses {
+		if end := status.State.Terminated; end != nil {
+			return fmt.Sprintf("%s with code %d: %s", end.Reason, end.ExitCode, end.Message)
+		}
+	}
+	return pod.Status.Message
 }
 
 func (c *checker) violate(what string) {
@@ -176,6 +192,6 @@ func (c *checker) awaitVerdicts() {
 }
 
 func (c *checker) String() string {
-	return fmt.Sprintf("%d pods ran, of which %d passed their limit and were killed; %d violations in %d looks",
-		len(c.ran), len(c.killed), len(c.violations), c.looks)
+	return fmt.Sprintf("%d pods ran, of which %d passed their limit and were killed; %d starts were cut short by the kubelet's death; %d violations in %d looks",
+		len(c.ran), len(c.killed), len(c.cutShort), len(c.violations), c.looks)
 }

@@ -107,11 +107,14 @@ func (r *Roster) Observe(pod *corev1.Pod) {
 		if pod.Status.StartTime != nil {
 			e.Listing.Started = pod.Status.StartTime.Time
 		}
+		running := map[string]bool{}
 		for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses) {
 			if _, id, found := strings.Cut(s.ContainerID, "://"); found {
-				e.Listing.Names[id] = s.Name
+				e.Listing.Names[id], running[id] = s.Name, s.State.Running != nil
 			}
 		}
+		// The runtime announces no stop for a container that failed to start.
+		maps.DeleteFunc(e.Running, func(id, _ string) bool { return e.Listing.Ended && !running[id] })
 	})
 }
 

@@ -116,6 +116,16 @@ func TestAPodHoldsItsCardBetweenRestartsAndUntilItEnds(t *testing.T) {
 	expect(t, admit(r, next), "")
 }
 
+func TestAContainerThatFailedToStartHoldsNothingOnceItsPodIsGone(t *testing.T) {
+	failed, next := pod("failed", mib(1000)), pod("next", mib(1000))
+	r := newRoster(failed, next)
+	expect(t, admit(r, failed), "")
+	failed.Status.Phase = corev1.PodFailed
+	r.Observe(started(failed, 1))
+	r.Forget("failed")
+	expect(t, admit(r, next), "")
+}
+
 func TestAPodDeletedByForceIsHeldUntilItsContainerStops(t *testing.T) {
 	old, next := pod("old", mib(600)), pod("next", mib(600))
 	r := newRoster(old, next)
