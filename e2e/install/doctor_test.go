@@ -26,6 +26,9 @@ import (
 	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
 )
 
+// unschedulable patches a Deployment so that its only pod fits on no node.
+const unschedulable = `{"spec":{"replicas":1,"template":{"spec":{"nodeSelector":{"no":"where"}}},"strategy":{"type":"Recreate","rollingUpdate":null}}}`
+
 // testDoctor piles fault on fault, then mends them all as doctor advises.
 func testDoctor(t *testing.T) {
 	expectHealthy(t)
@@ -75,7 +78,7 @@ func plantInCards(t *testing.T) {
 func plantInScheduler(t *testing.T, namespace string) {
 	kubectl(t, "scale deployment -n gpuslice-system gpuslice-scheduler --replicas=0")
 	expectFinding(t, "fault scheduler: it is scaled to zero")
-	kubectl(t, `patch deployment -n gpuslice-system gpuslice-scheduler --patch {"spec":{"replicas":1,"template":{"spec":{"nodeSelector":{"no":"where"}}},"strategy":{"type":"Recreate","rollingUpdate":null}}}`)
+	kubectl(t, "patch deployment -n gpuslice-system gpuslice-scheduler --patch "+unschedulable)
 	expectFinding(t, "fault scheduler: no replica is ready")
 	kubectl(t, "delete deployment -n gpuslice-system gpuslice-scheduler")
 	expectFinding(t, "fault scheduler: its Deployment is missing")
@@ -99,8 +102,11 @@ func plantInScheduler(t *testing.T, namespace string) {
 func plantInNode(t *testing.T) {
 	harness.Must(t, harness.Cluster.AwaitReady(t.Context(), sandbox.Agent))
 	kubectl(t, "delete daemonset -n gpuslice-system gpuslice-agent --cascade=foreground")
-	kubectl(t, `patch node sandbox --subresource=status --patch {"status":{"capacity":{"gpuslice.dev/compute":"0"}}}`)
-	expectFinding(t, "fault agents: the DaemonSet is missing", "node sandbox has no ready agent", "node sandbox does not advertise gpuslice.dev/compute")
+	expectFinding(t, "fault agents: the DaemonSet is missing", "node sandbox has no ready agent", "offers no card (AgentStopped)")
+	// An agent that crashes leaves its GPUNode Ready, and restores nothing.
+	kubectl(t, `patch gpunode sandbox --subresource=status --type=json --patch [{"op":"replace","path":"/status/conditions/0/status","value":"True"}]`)
+	kubectl(t, `patch node sandbox --subresource=status --patch {"status":{"capacity":{"gpuslice.dev/compute":"0"},"allocatable":{"gpuslice.dev/compute":"0"}}}`)
+	expectFinding(t, "node sandbox does not advertise gpuslice.dev/compute")
 	kubectl(t, "delete gpunode sandbox")
 	expectFinding(t, "fault hand-over: node sandbox has published no cards")
 	kubectl(t, "label node sandbox gpuslice.dev/enabled-")
@@ -131,6 +137,8 @@ func plantInWebhook(t *testing.T, namespace string) {
 		&v1alpha1.GPUPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "bad"}, Spec: v1alpha1.GPUPolicySpec{Selector: badSelector}})
 	expectFinding(t, "/missed asks for a share but missed the webhook", "fault policies: GPUPolicy "+namespace+"/bad is invalid")
 
+	kubectl(t, "patch deployment -n gpuslice-system gpuslice-webhook --patch "+unschedulable)
+	expectFinding(t, "fault webhook: no replica is ready")
 	kubectl(t, "delete clusterrole gpuslice-webhook")
 	kubectl(t, "delete deployment -n gpuslice-system gpuslice-webhook")
 	expectFinding(t, "fault webhook: its Deployment is missing")
