@@ -31,7 +31,9 @@ type checker struct {
 	// ran holds the pods that used their own card; killed, the greedy ones that then died.
 	ran, killed map[string]bool
 	// cutShort holds the pods whose start containerd gave up because the kubelet had died.
-	cutShort   map[string]bool
+	cutShort map[string]bool
+	// crowdedOut holds those whose allocation failed on a fully booked card, during an overrun.
+	crowdedOut map[string]bool
 	waiting    []string
 	violations map[string]bool
 	looks      int
@@ -47,7 +49,7 @@ func newChecker(t *testing.T, namespace string) *checker {
 	return &checker{
 		t: t, namespace: namespace, driver: harness.Driver(t),
 		subjects: map[string]subject{}, ran: map[string]bool{}, killed: map[string]bool{},
-		cutShort: map[string]bool{}, violations: map[string]bool{},
+		cutShort: map[string]bool{}, crowdedOut: map[string]bool{}, violations: map[string]bool{},
 	}
 }
 
@@ -61,7 +63,7 @@ func (c *checker) expect(name string, s subject) {
 func (c *checker) judged(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.cutShort[name] || c.ran[name] && c.killed[name] == c.subjects[name].greedy
+	return c.cutShort[name] || c.crowdedOut[name] || c.ran[name] && c.killed[name] == c.subjects[name].greedy
 }
 
 func (c *checker) watch(ctx context.Context) {
@@ -131,11 +133,14 @@ func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 				c.violate(fmt.Sprintf("%s was given %s and ran on %s", pod.Name, g.UUID, card.UUID))
 			}
 			c.ran[pod.Name], ended = true, ended || !process.Ended.IsZero()
+			if ended && process.FailedAllocations > 0 {
+				c.checkFailedAllocation(process, card)
+			}
 		}
 	}
 	greedy := c.subjects[pod.Name].greedy
 	switch {
-	case pod.DeletionTimestamp != nil:
+	case pod.DeletionTimestamp != nil, c.crowdedOut[pod.Name]:
 	case strings.HasPrefix(ending(pod), "StartError") && strings.Contains(ending(pod), "context canceled"):
 		c.cutShort[pod.Name] = true
 	case greedy && ended:
@@ -145,6 +150,23 @@ func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 	case greedy || !c.ran[pod.Name]:
 		c.waiting = append(c.waiting, pod.Name)
 	}
+}
+
+// checkFailedAllocation accepts one cause: the shares of the processes then on
+// the card did fit, and one of them was greedy. The watchdog cannot prevent that.
+func (c *checker) checkFailedAllocation(failed driver.Process, card driver.CardState) {
+	var shares int64
+	var overrun bool
+	for _, p := range slices.Concat(card.Running, card.Ended) {
+		if p.Started.Before(failed.Ended) && (p.Ended.IsZero() || p.Ended.After(failed.Started)) {
+			shares, overrun = shares+c.subjects[p.Host].memoryMiB, overrun || c.subjects[p.Host].greedy
+		}
+	}
+	if shares > usableMiB || !overrun {
+		c.violate(fmt.Sprintf("%s could not have its memory, on a card whose processes had shares of %d MiB", failed.Host, shares))
+		return
+	}
+	c.crowdedOut[failed.Host] = true
 }
 
 // ending says how a pod or its container has ended, if it has.
@@ -192,6 +214,7 @@ func (c *checker) awaitVerdicts() {
 }
 
 func (c *checker) String() string {
-	return fmt.Sprintf("%d pods ran, of which %d passed their limit and were killed; %d starts were cut short by the kubelet's death; %d violations in %d looks",
-		len(c.ran), len(c.killed), len(c.cutShort), len(c.violations), c.looks)
+	return fmt.Sprintf("%d pods ran, of which %d passed their limit and were killed, and %d were refused memory during an overrun; "+
+		"%d starts were cut short by the kubelet's death; %d violations in %d looks",
+		len(c.ran), len(c.killed), len(c.crowdedOut), len(c.cutShort), len(c.violations), c.looks)
 }

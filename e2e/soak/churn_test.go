@@ -78,5 +78,6 @@ func (s subject) pod(namespace, name string, busy int) *corev1.Pod {
 	}
 	pod := harness.Pod(namespace, name, "", "--memory", fmt.Sprint(memory, "Mi"), "--busy", fmt.Sprint(busy))
 	pod.Annotations[s.annotation] = s.value
+	pod.Spec.Containers[0].TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
 	return pod
 }
