@@ -5,8 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
@@ -17,13 +16,11 @@ const (
 	crdTimeout = 2 * time.Second
 )
 
-var crdKind = schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}
-
 // sparkCRDs knows which of the Spark operator's CRDs would drop a pod template.
 // The API server prunes only after admission, so no request shows it. A CRD is
 // read when an application needs it, as most clusters have none to watch.
 type sparkCRDs struct {
-	read func(name string) (*unstructured.Unstructured, error)
+	read func(name string) (*apiextensionsv1.CustomResourceDefinition, error)
 
 	mu    sync.Mutex
 	known map[string]crdReading
@@ -35,11 +32,10 @@ type crdReading struct {
 }
 
 func newSparkCRDs(ctx context.Context, reader client.Reader) *sparkCRDs {
-	return &sparkCRDs{known: map[string]crdReading{}, read: func(name string) (*unstructured.Unstructured, error) {
+	return &sparkCRDs{known: map[string]crdReading{}, read: func(name string) (*apiextensionsv1.CustomResourceDefinition, error) {
 		ctx, cancel := context.WithTimeout(ctx, crdTimeout)
 		defer cancel()
-		crd := &unstructured.Unstructured{}
-		crd.SetGroupVersionKind(crdKind)
+		crd := &apiextensionsv1.CustomResourceDefinition{}
 		return crd, reader.Get(ctx, client.ObjectKey{Name: name}, crd)
 	}}
 }
@@ -63,25 +59,18 @@ func (s *sparkCRDs) outdated(name string) bool {
 }
 
 // lacksRoleTemplate reports whether the stored version lists an executor's fields, and no template among them.
-func lacksRoleTemplate(crd *unstructured.Unstructured) bool {
-	at := func(tree any, path ...string) map[string]any {
-		node, _ := tree.(map[string]any)
-		for _, key := range path {
-			node, _ = node[key].(map[string]any)
-		}
-		return node
-	}
-	versions, _ := at(crd.Object, "spec")["versions"].([]any)
-	for _, version := range versions {
-		if at(version)["storage"] != true {
+func lacksRoleTemplate(crd *apiextensionsv1.CustomResourceDefinition) bool {
+	for _, version := range crd.Spec.Versions {
+		if !version.Storage || version.Schema == nil || version.Schema.OpenAPIV3Schema == nil {
 			continue
 		}
-		spec := at(version, "schema", "openAPIV3Schema", "properties", "spec", "properties")
-		if scheduled := at(spec, "template", "properties"); scheduled != nil {
+		spec := version.Schema.OpenAPIV3Schema.Properties["spec"].Properties
+		if scheduled := spec["template"].Properties; scheduled != nil {
 			spec = scheduled
 		}
-		executor := at(spec, "executor", "properties")
-		return executor != nil && executor["template"] == nil
+		executor := spec["executor"].Properties
+		_, hasTemplate := executor["template"]
+		return executor != nil && !hasTemplate
 	}
 	return false
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/yaml"
 )
 
@@ -35,11 +35,11 @@ metadata: {name: app}
 	}
 }
 
-func crdWithSpec(t *testing.T, properties string) *unstructured.Unstructured {
+func crdWithSpec(t *testing.T, properties string) *apiextensionsv1.CustomResourceDefinition {
 	t.Helper()
-	crd := &unstructured.Unstructured{}
+	crd := &apiextensionsv1.CustomResourceDefinition{}
 	text := "{spec: {versions: [{storage: false}, {storage: true, schema: {openAPIV3Schema: {properties: {spec: {properties: " + properties + "}}}}}]}}"
-	if err := yaml.Unmarshal([]byte(text), &crd.Object); err != nil {
+	if err := yaml.Unmarshal([]byte(text), crd); err != nil {
 		t.Fatal(err)
 	}
 	return crd
@@ -76,7 +76,9 @@ func TestUpgradedCRDIsNoticedAndAnUnreadableOneKeepsItsAnswer(t *testing.T) {
 		{name: "unreadable", roles: currentRoles, err: errors.New("timeout"), expired: true, want: true},
 		{name: "upgraded", roles: currentRoles, expired: true, want: false},
 	} {
-		crds.read = func(string) (*unstructured.Unstructured, error) { return crdWithSpec(t, step.roles), step.err }
+		crds.read = func(string) (*apiextensionsv1.CustomResourceDefinition, error) {
+			return crdWithSpec(t, step.roles), step.err
+		}
 		if step.expired {
 			crds.known["crd"] = crdReading{outdated: crds.known["crd"].outdated, at: time.Now().Add(-crdMaxAge)}
 		}
