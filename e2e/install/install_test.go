@@ -5,6 +5,7 @@ package install
 
 import (
 	"context"
+	"debug/elf"
 	"errors"
 	"flag"
 	"fmt"
@@ -72,6 +73,12 @@ func testRelease(t *testing.T) {
 	harness.Exec(t, "sh", "-c", `cd "$0" && sha256sum --check SHA256SUMS`, dist)
 	harness.Exec(t, "kubectl", "apply", "--dry-run=server", "--filename", filepath.Join(dist, "gpuslice.yaml"))
 	expectText(t, harness.Exec(t, plugin, "--version"), version)
+	binary, err := elf.Open(plugin)
+	harness.Must(t, err)
+	defer binary.Close()
+	if libraries, _ := binary.ImportedLibraries(); len(libraries) > 0 {
+		t.Errorf("the plugin needs %v, which another machine may lack", libraries)
+	}
 	for container, workload := range map[string]string{
 		"webhook": "deployment/gpuslice-webhook", "extender": "deployment/gpuslice-scheduler", "agent": "daemonset/gpuslice-agent",
 	} {

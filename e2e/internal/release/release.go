@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 
 	utilversion "k8s.io/apimachinery/pkg/util/version"
@@ -98,6 +99,10 @@ func (b builder) compile(ctx context.Context, platform, out string, programs ...
 		cmd.Args = append(cmd.Args, "./cmd/"+program)
 	}
 	cmd.Dir, cmd.Env = b.checkout, append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch)
+	if !slices.Contains(programs, "gpuslice-agent") {
+		// kubectl's libraries import package plugin, which with cgo ties a program to this machine's libc.
+		cmd.Env = append(cmd.Env, "CGO_ENABLED=0")
+	}
 	_, err := tools.Output(cmd)
 	return err
 }
