@@ -19,11 +19,14 @@ import (
 	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
 )
 
+// arrivals is the number of pods that are timed in each pass.
+const arrivals = 1000
+
 // BenchmarkFootprint starts an extender on a large, busy cluster and plays the
 // scheduler for pods of many shapes. It reports the process's peak memory, and
 // the round trip of filter over the scheduler's sample and over every node.
 func BenchmarkFootprint(b *testing.B) {
-	const nodes, booked, sample, arrivals = 5000, 50_000, 500, 1000
+	const nodes, booked, sample = 5000, 50_000, 500
 	c := newCluster(b, equalNodes(nodes))
 	c.create(booked, func(i int) *corev1.Pod { return boundPod(b, i, c.nodes[i%nodes], i/nodes%cardsPerNode) })
 
@@ -32,33 +35,29 @@ func BenchmarkFootprint(b *testing.B) {
 	c.stop(r.KubeScheduler)
 	b.ReportMetric(time.Since(start).Seconds(), "s/start")
 
-	names := make([]string, nodes)
-	for i, node := range c.nodes {
-		names[i] = node.Name
+	made := booked
+	newPod := func() *corev1.Pod {
+		pod, _ := mixedPod(made)
+		made++
+		pod, err := c.Clientset.CoreV1().Pods(namespace).Create(b.Context(), pod, metav1.CreateOptions{})
+		harness.Must(b, err)
+		return pod
 	}
 	extender := bookings.Extender(r.ExtenderURL)
-	for pass, offered := range []int{sample, nodes} {
-		var trips []time.Duration
+	for _, offered := range []int{sample, nodes} {
+		// The control plane creates and binds pods on the same cores meanwhile.
 		var binds errgroup.Group
-		// The first pod is not timed: it has the extender take over.
-		for i := range arrivals + 1 {
-			pod, _ := mixedPod(booked + pass*(arrivals+1) + i)
-			pod, err := c.Clientset.CoreV1().Pods(namespace).Create(b.Context(), pod, metav1.CreateOptions{})
-			harness.Must(b, err)
-			first := i * offered % nodes
-			start := time.Now()
-			chosen, err := extender.Filter(b.Context(), pod, names[first:first+offered])
-			trips = append(trips, time.Since(start))
-			if err != nil || len(chosen) != 1 {
-				b.Fatalf("filter gave %v and %v, want one node", chosen, err)
-			}
-			binds.Go(func() error { return extender.Bind(b.Context(), pod, chosen[0]) })
-		}
+		c.timeFilter(extender, offered, "busy", func(int) *corev1.Pod { return newPod() }, func(pod *corev1.Pod, node string) {
+			binds.Go(func() error { return extender.Bind(b.Context(), pod, node) })
+		})
 		harness.Must(b, binds.Wait())
-		trips = slices.Sorted(slices.Values(trips[1:]))
-		for _, percentile := range []int{50, 99} {
-			b.ReportMetric(trips[arrivals*percentile/100].Seconds()*1000, fmt.Sprintf("ms/p%d-of-%d", percentile, offered))
+
+		// It is left idle, as if it had machines of its own. Each answer still holds a place.
+		queue := make([]*corev1.Pod, arrivals+1)
+		for i := range queue {
+			queue[i] = newPod()
 		}
+		c.timeFilter(extender, offered, "quiet", func(i int) *corev1.Pod { return queue[i] }, func(*corev1.Pod, string) {})
 	}
 
 	if cards := scrape(b, r)["gpuslice_extender_booked_compute_cards/NVIDIA A10"]; cards < booked/20 {
@@ -71,6 +70,30 @@ func BenchmarkFootprint(b *testing.B) {
 	status, err := process.NewStatus()
 	harness.Must(b, err)
 	b.ReportMetric(float64(status.VmHWM)/share.MiB, "MiB/peak")
+}
+
+// timeFilter reports the round trip of filter, for pods that are each offered that many of the nodes.
+func (c *cluster) timeFilter(extender bookings.Extender, offered int, label string, next func(i int) *corev1.Pod, chose func(*corev1.Pod, string)) {
+	names := make([]string, len(c.nodes))
+	for i, node := range c.nodes {
+		names[i] = node.Name
+	}
+	var trips []time.Duration
+	for i := range arrivals + 1 {
+		pod, first := next(i), i*offered%len(names)
+		start := time.Now()
+		chosen, err := extender.Filter(c.b.Context(), pod, names[first:first+offered])
+		trips = append(trips, time.Since(start))
+		if err != nil || len(chosen) != 1 {
+			c.b.Fatalf("filter gave %v and %v, want one node", chosen, err)
+		}
+		chose(pod, chosen[0])
+	}
+	// The first pod is not timed: it may have the extender take over.
+	trips = slices.Sorted(slices.Values(trips[1:]))
+	for _, percentile := range []int{50, 99} {
+		c.b.ReportMetric(trips[arrivals*percentile/100].Seconds()*1000, fmt.Sprintf("ms/%s-p%d-of-%d", label, percentile, offered))
+	}
 }
 
 // mixedPod returns one of 50 shapes of pod, of at most half a card, labelled as a Deployment's would be.
