@@ -78,6 +78,8 @@ type Node struct {
 	emptyCards int
 	// measured is true if every card knows its distance to every other.
 	measured bool
+	// uniform is true if the cards differ only in their names, bookings and distances.
+	uniform bool
 	// state is equal for nodes that differ only in the names of their cards.
 	state uint64
 }
@@ -90,6 +92,7 @@ func NewNode(cards []Card, free Host) *Node {
 		free:     make([]share.Use, len(cards)),
 		host:     free.Minus(Host{}),
 		measured: true,
+		uniform:  true,
 	}
 	h := newHash()
 	maphash.WriteComparable(&h, n.host)
@@ -102,6 +105,7 @@ func NewNode(cards []Card, free Host) *Node {
 			n.emptyCards++
 		}
 		n.measured = n.measured && len(c.Distances) == len(cards)
+		n.uniform = n.uniform && kindOf(c) == kindOf(&cards[0]) && c.Withheld == cards[0].Withheld && c.ForeignMiB == cards[0].ForeignMiB
 		writeStrings(&h, c.Model, c.Withheld)
 		maphash.WriteComparable(&h, [...]int64{c.UsableMiB, c.ForeignMiB, c.Booked.MemoryMiB, c.Booked.ComputeMilli})
 		maphash.WriteComparable(&h, c.WholeOnly)
@@ -115,6 +119,15 @@ func NewNode(cards []Card, free Host) *Node {
 
 // Cards returns the node's cards, which the caller must not change.
 func (n *Node) Cards() []Card { return n.cards }
+
+// like returns a card that could take the same shares as card i, were both
+// empty. A decision mostly waits for memory, so it reads one card where one will do.
+func (n *Node) like(i int) *Card {
+	if n.uniform {
+		i = 0
+	}
+	return &n.cards[i]
+}
 
 // Hosts reports whether the node has the CPU and memory that the demand asks
 // for. A Placer weighs both but refuses for neither: in a cluster that is the

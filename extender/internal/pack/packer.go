@@ -124,7 +124,7 @@ func (p *packer) nodeMerit(n *Node, d *Demand, taken []share.Use) float64 {
 		if use.MemoryMiB == 0 {
 			continue
 		}
-		card, free := &n.cards[i], n.free[i]
+		card, free := n.like(i), n.free[i]
 		merit += p.cardMerit(card, free, minus(free, use))
 		after.room = max(after.room-room(card, free)+room(card, minus(free, use)), 0)
 		if free.MemoryMiB == card.UsableMiB {

@@ -86,12 +86,16 @@ func (s *search) pushOptions(c *claim) {
 	var use share.Use
 	usable, start := int64(-1), len(s.options)
 	for i, free := range s.free {
-		card := &s.node.cards[i]
+		card := s.node.like(i)
 		if card.UsableMiB != usable {
 			usable, use = card.UsableMiB, c.On(card.UsableMiB)
 		}
-		o := option{card: i, use: use, before: s.peak[i], after: c.stack(s.peak[i], use)}
-		if !within(o.after, free) || c.Cards == 1 && s.repeats(s.options[start:], &o) {
+		after := c.stack(s.peak[i], use)
+		if !within(after, free) {
+			continue
+		}
+		o := option{card: i, use: use, before: s.peak[i], after: after}
+		if c.Cards == 1 && s.repeats(s.options[start:], &o) {
 			continue
 		}
 		if cause, _, _ := s.screen.obstacle(s.demand, card, use); cause != Fits {
@@ -137,7 +141,7 @@ func (s *search) choose(at int, options []option, count int, takenMiB int64) boo
 func (s *search) repeats(earlier []option, o *option) bool {
 	for i := range earlier {
 		e := &earlier[i]
-		if s.free[e.card] == s.free[o.card] && e.before == o.before && kindOf(&s.node.cards[e.card]) == kindOf(&s.node.cards[o.card]) {
+		if s.free[e.card] == s.free[o.card] && e.before == o.before && kindOf(s.node.like(e.card)) == kindOf(s.node.like(o.card)) {
 			return true
 		}
 	}
