@@ -45,6 +45,7 @@ func TestACompliantPodOutlivesEveryDisruption(t *testing.T) {
 	}{
 		{"the agent is killed during a pause", func(t *testing.T) { testKilledInPause(t, steady) }},
 		{"a container starts while the agent is away", func(t *testing.T) { testAgentAway(t, totals) }},
+		{"the agent hangs as a container is created", func(t *testing.T) { testAgentHung(t, namespace) }},
 		{"containerd and the kubelet restart", func(t *testing.T) { testRuntimeRestart(t, relapsing) }},
 		{"the API server is down and the agent restarts", func(t *testing.T) { testWithoutAPIServer(t, relapsing) }},
 		{"the hand-over changes to Env without NRI", func(t *testing.T) { testEnvWithoutNRI(t, namespace) }},
@@ -164,6 +165,20 @@ func testAgentAway(t *testing.T, totals string) {
 	selectNodes(t, "null")
 	awaitEvent(t, pod, "GPUCardMissing", "while the node agent was away")
 	harness.AwaitProcess(t, pod, holding(1024))
+}
+
+func testAgentHung(t *testing.T, namespace string) {
+	awaitPublishing(t)
+	agent := observe.Agent(t).PID
+	signal(t, agent, "STOP")
+	pod := podOn("spare", namespace, "patient", "1Gi", "--memory", "1Gi")
+	create(t, pod)
+	harness.AwaitPod(t, pod, "started or refused", func(p *corev1.Pod) bool {
+		statuses := p.Status.ContainerStatuses
+		return len(statuses) > 0 && (statuses[0].State.Waiting == nil || statuses[0].State.Waiting.Reason == "CreateContainerError")
+	})
+	signal(t, agent, "CONT")
+	harness.ExpectCards(t, pod, "main", uuid("spare"))
 }
 
 // awaitPublishing waits until the agent that runs now has caught up with the API server.

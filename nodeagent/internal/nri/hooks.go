@@ -29,12 +29,23 @@ type hooks struct {
 
 // Configure turns away a runtime that would silently drop the cards.
 func (h *hooks) Configure(_ context.Context, _, runtime, release string) (api.EventMask, error) {
-	if h.CDIKind == "" || addsCDIDevices(runtime, release) {
-		return 0, nil
+	if h.CDIKind != "" && !addsCDIDevices(runtime, release) {
+		err := fmt.Errorf("%s %s cannot add CDI devices through NRI", runtime, release)
+		h.end(err)
+		return 0, err
 	}
-	err := fmt.Errorf("%s %s cannot add CDI devices through NRI", runtime, release)
-	h.end(err)
-	return 0, err
+	var events api.EventMask
+	events.Set(api.Event_CREATE_CONTAINER, api.Event_START_CONTAINER, api.Event_POST_START_CONTAINER, api.Event_STOP_CONTAINER, api.Event_REMOVE_CONTAINER)
+	if h.CDIKind != "" && takesValidators(runtime, release) {
+		events.Set(api.Event_VALIDATE_CONTAINER_ADJUSTMENT)
+	}
+	return events, nil
+}
+
+// takesValidators is true only for the releases that are known to: the others refuse a plugin that offers to be one.
+func takesValidators(runtime, release string) bool {
+	v, err := version.ParseGeneric(release)
+	return err == nil && (runtime == "containerd" && v.AtLeast(version.MajorMinor(2, 2)) || runtime == "cri-o" && v.AtLeast(version.MajorMinor(1, 34)))
 }
 
 // addsCDIDevices is false only for the releases that are known not to.
@@ -103,6 +114,13 @@ func (h *hooks) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, ct
 		}
 	}
 	return adjustment, nil, nil
+}
+
+// ValidateContainerAdjustment only shows that the agent is alive. The runtime
+// passes over a plugin that has just died or hung, and counts it as present even
+// for required-plugins. But it creates no container if a validator is silent.
+func (h *hooks) ValidateContainerAdjustment(context.Context, *api.ValidateContainerAdjustmentRequest) error {
+	return nil
 }
 
 // StartContainer comes after the container's cgroup is made, and before its program runs.
