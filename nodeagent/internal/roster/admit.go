@@ -82,11 +82,21 @@ func (r *Roster) Claim(podUID, containerID, uuid string) (Claim, bool) {
 		return Claim{}, false
 	}
 	claim := Claim{Pod: e.Pod, Container: name, Use: e.Pod.Grant(name, uuid), Terminating: e.Listing != nil && e.Listing.Terminating}
-	// A card that is slow to answer is no reason to end what already runs.
-	if err := r.check(e, name); !errors.Is(err, errUnknownCard) {
+	// Neither a card that is slow to answer nor a pod that may be long gone is a reason to end what already runs.
+	if err := r.check(e, name); err != nil && !errors.Is(err, errUnknownCard) && !r.leansOnCheckpoint() {
 		claim.Refusal = err
 	}
 	return claim, true
+}
+
+// leansOnCheckpoint reports whether any pod is known only from before the agent started.
+func (r *Roster) leansOnCheckpoint() bool {
+	for _, e := range r.pods {
+		if e.Listing != nil && !e.Listing.fresh {
+			return true
+		}
+	}
+	return false
 }
 
 var errUnknownCard = errors.New("the node agent finds no such card")

@@ -209,3 +209,20 @@ func TestTheCheckpointStandsInUntilTheAPIServerAnswers(t *testing.T) {
 		expect(t, New().Load(file), want)
 	}
 }
+
+func TestNothingIsKilledForAPodThatOnlyTheCheckpointKnows(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "roster.json")
+	gone := pod("gone", mib(600))
+	before, after := newRoster(gone), newRoster()
+	expect(t, admit(before, gone), "")
+	expect(t, before.Save(file), "")
+	expect(t, after.Load(file), "")
+
+	after.Observe(started(pod("successor", mib(600)), 200))
+	claim, _ := after.Claim("successor", "successor", card)
+	expect(t, claim.Refusal, "")
+
+	after.Observe(gone)
+	claim, _ = after.Claim("successor", "successor", card)
+	expect(t, claim.Refusal, "overbook")
+}
