@@ -34,6 +34,8 @@ type checker struct {
 	cutShort map[string]bool
 	// crowdedOut holds those whose allocation failed on a fully booked card, during an overrun.
 	crowdedOut map[string]bool
+	// dying holds those whose process has ended, until the kubelet says why.
+	dying      map[string]bool
 	waiting    []string
 	violations map[string]bool
 	looks      int
@@ -49,7 +51,7 @@ func newChecker(t *testing.T, namespace string) *checker {
 	return &checker{
 		t: t, namespace: namespace, driver: harness.Driver(t),
 		subjects: map[string]subject{}, ran: map[string]bool{}, killed: map[string]bool{},
-		cutShort: map[string]bool{}, crowdedOut: map[string]bool{}, violations: map[string]bool{},
+		cutShort: map[string]bool{}, crowdedOut: map[string]bool{}, dying: map[string]bool{}, violations: map[string]bool{},
 	}
 }
 
@@ -63,7 +65,7 @@ func (c *checker) expect(name string, s subject) {
 func (c *checker) judged(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.cutShort[name] || c.crowdedOut[name] || c.ran[name] && c.killed[name] == c.subjects[name].greedy
+	return c.cutShort[name] || c.crowdedOut[name] || c.ran[name] && !c.dying[name] && c.killed[name] == c.subjects[name].greedy
 }
 
 func (c *checker) watch(ctx context.Context) {
@@ -139,8 +141,11 @@ func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 		}
 	}
 	greedy := c.subjects[pod.Name].greedy
+	c.dying[pod.Name] = ended && ending(pod) == ""
 	switch {
 	case pod.DeletionTimestamp != nil, c.crowdedOut[pod.Name]:
+	case c.dying[pod.Name]:
+		c.waiting = append(c.waiting, pod.Name)
 	case strings.HasPrefix(ending(pod), "StartError") && strings.Contains(ending(pod), "context canceled"):
 		c.cutShort[pod.Name] = true
 	case greedy && ended:
