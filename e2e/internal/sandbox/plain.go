@@ -81,7 +81,8 @@ func (s *Sandbox) StartReplica(ctx context.Context, c Component, n int, extraArg
 		r.KubeScheduler, r.ExtenderURL = fmt.Sprintf("scheduler-%d", n), "http://"+addresses[2]
 		args = append(args, "--bind-address="+addresses[2])
 	case Agent:
-		args = append(args, "--hand-over=Env")
+		// The chart's paths are those of the pod's mounts.
+		args = append(args, "--hand-over=Env", "--driver-root="+s.DriverRoot(), "--state-dir=")
 	}
 	if err := s.replace(ctx, r.Process, c.program(), append(args, extraArgs...)); err != nil {
 		return r, err
