@@ -16,6 +16,8 @@ GENERATED = api config/crd charts/gpuslice/crds docs/reference.md
 CLUSTER_TESTS = $(filter-out ./e2e/spark/,$(sort $(dir $(shell grep -l internal/harness ./e2e/*/*_test.go))))
 # The programs that these tests run are no input that Go's test cache knows of.
 E2E = go test $(RACE) -count=1 -p=1 -timeout=60m
+# go test hides what a package that passes has said.
+LEFT_OUT = @[ "$$(id -u)" = 0 ] || echo "Left out without root: each test that starts a pod, so hand-over, enforcement, installation, the soak and Spark's jobs."
 BENCH = go test -run='^$$' -timeout=60m
 
 .PHONY: help demo test test-unit test-e2e e2e-spark soak bench bench-admission bench-packing bench-scheduling bench-agent hwcheck
@@ -34,9 +36,11 @@ test-unit: ## Run the tests that need no cluster
 
 test-e2e: ## Run the tests that start a cluster, bar Spark's
 	$(E2E) $(CLUSTER_TESTS)
+	$(LEFT_OUT)
 
 e2e-spark: ## Run real Spark, with and without its operator
 	$(E2E) ./e2e/spark/...
+	$(LEFT_OUT)
 
 soak: ## Churn pods through FAULTS faults, from SEED
 	$(E2E) -v ./e2e/soak -faults=$(FAULTS) -seed=$(SEED)
