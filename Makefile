@@ -2,6 +2,9 @@
 export K8S_VERSION ?= 1.34
 # go-nvml's bindings name every deprecated call of the driver.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+# golangci-lint files its findings by content, but with absolute paths. From a cache that
+# two checkouts share, it would look for one's nolint comments in the other, which may be gone.
+export GOLANGCI_LINT_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpuslice/lint$(CURDIR)
 
 PKG ?= ./...
 # Set to -race for the race detector.
