@@ -18,6 +18,7 @@ TOOL = go run ./e2e/tools
 GENERATED = api config/crd charts/gpuslice/crds docs/reference.md
 CLUSTER_TESTS = $(filter-out ./e2e/spark/,$(sort $(dir $(shell grep -l internal/harness ./e2e/*/*_test.go))))
 # The programs that these tests run are no input that Go's test cache knows of.
+# One package runs at a time, since the main job's tests hold the product to times in seconds.
 E2E = go test $(RACE) -count=1 -p=1 -timeout=60m
 # go test hides what a package that passes has said.
 LEFT_OUT = @[ "$$(id -u)" = 0 ] || echo "Left out without root: each test that starts a pod, so hand-over, enforcement, installation, the soak and Spark's jobs."
