@@ -54,6 +54,11 @@ type Card struct {
 // excessMiB returns the memory by which the card's bookings pass its size.
 func (c *Card) excessMiB() int64 { return max(c.Booked.MemoryMiB-c.UsableMiB, 0) }
 
+// Overbooked reports whether the card's shares add up to more than it has.
+func (c *Card) Overbooked() bool {
+	return c.Booked.MemoryMiB > c.UsableMiB || c.Booked.ComputeMilli > share.WholeCompute
+}
+
 // Free returns what a new share can have of the card. A card that is withheld
 // or overbooked has nothing free.
 func (c *Card) Free() share.Use {
