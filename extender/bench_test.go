@@ -25,27 +25,30 @@ import (
 // that hold 50,000 pods of 50 shapes. Each pod is bound, and the oldest leaves.
 func BenchmarkFilter(b *testing.B) {
 	const nodes, booked = 5000, 50_000
-	s := newTestServer(b, nil)
-	s.baton.held.Store(&term{})
+	s := newTestServer(b)
+	s.fence.term.Store(&term{})
 	names := make([]string, nodes)
 	for i := range names {
 		names[i] = fmt.Sprintf("node-%04d", i)
-		addNode(s.books, names[i])
+		addNode(s.ledger, names[i], 8)
 	}
 	var version ledger.Version
 	show := func(pod *corev1.Pod) *ledger.Pod {
 		version++
 		pod.ResourceVersion = version.String()
 		record := ledger.NewPod(pod)
-		s.books.SetPod(record)
+		s.allocator.SetPod(record)
 		return record
 	}
 	bind := func(pod *corev1.Pod, node string) {
-		reservation, err := s.books.Reserve(s.books.Pod(pod.UID), node)
+		reservation, err := s.allocator.Reserve(s.ledger.Pod(pod.UID), node)
 		if err != nil {
 			b.Fatal(err)
 		}
-		pod.Spec.NodeName, pod.Annotations = node, reservation.Annotations
+		pod.Spec.NodeName = node
+		if pod.Annotations, err = reservation.Annotations(); err != nil {
+			b.Fatal(err)
+		}
 		show(pod)
 	}
 	for i := range booked {
@@ -87,17 +90,17 @@ func BenchmarkFilter(b *testing.B) {
 	}
 }
 
-func addNode(books *ledger.Ledger, name string) {
+func addNode(l *ledger.Ledger, name string, cards int) {
 	named := metav1.ObjectMeta{Name: name}
-	books.SetMachine(ledger.NewMachine(&corev1.Node{ObjectMeta: named, Status: corev1.NodeStatus{Allocatable: cores(96)}}))
+	l.SetNode(ledger.NewNode(&corev1.Node{ObjectMeta: named, Status: corev1.NodeStatus{Allocatable: cores(96)}}))
 	gpuNode := &v1alpha1.GPUNode{ObjectMeta: named}
 	gpuNode.Status.Conditions = []metav1.Condition{{Type: v1alpha1.GPUNodeReady, Status: metav1.ConditionTrue}}
-	for i := range 8 {
+	for i := range cards {
 		gpuNode.Status.Cards = append(gpuNode.Status.Cards, v1alpha1.Card{
 			UUID: fmt.Sprintf("GPU-%s-%026d", name, i), Model: "NVIDIA A10", UsableMemoryMiB: 22_500, State: v1alpha1.CardReady,
 		})
 	}
-	books.SetInventory(ledger.NewInventory(gpuNode))
+	l.SetInventory(ledger.NewInventory(gpuNode))
 }
 
 func cores(count int64) corev1.ResourceList {

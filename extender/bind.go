@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// writeTimeout bounds one request to the API server.
-	writeTimeout = 10 * time.Second
 	// A bind is tried bindAttempts times while the pod changes under it, and
 	// waits conflictWait each time for the watch to show the change.
 	bindAttempts = 3
@@ -40,53 +38,59 @@ func (s *server) bind(ctx context.Context, args *extenderv1.ExtenderBindingArgs)
 	return extenderv1.ExtenderBindingResult{}, nil
 }
 
-// tryBind reserves, confirms and writes, in the order that baton explains. It
+// tryBind reserves, confirms and writes, in the order that fence explains. It
 // reports whether a later version of the pod is worth another attempt.
 func (s *server) tryBind(ctx context.Context, args *extenderv1.ExtenderBindingArgs) (again bool, err error) {
-	if err := s.awaitSync(ctx); err != nil {
-		return false, err
-	}
 	pod, err := s.podToBind(ctx, args)
 	if err != nil {
 		return false, err
 	}
-	var held *term
-	if pod.Shares() {
-		if held, err = s.baton.hold(ctx); err != nil {
+	var term *term
+	if pod.WantsCards() {
+		if term, err = s.fence.acquire(ctx); err != nil {
 			return false, err
 		}
 	}
-	reservation, err := s.books.Reserve(pod, args.Node)
+	reservation, err := s.allocator.Reserve(pod, args.Node)
 	if errors.Is(err, ledger.ErrBound) {
 		return false, nil
 	}
 	if err != nil {
 		return false, err
 	}
-	if pod.Shares() {
-		if err := s.baton.confirm(ctx, held); err != nil {
-			s.books.Cancel(reservation)
-			return false, err
-		}
+	annotations, err := reservation.Annotations()
+	if err == nil && term != nil {
+		err = s.fence.confirm(ctx, term)
+	}
+	if err != nil {
+		s.ledger.Forget(reservation)
+		return false, err
 	}
 
-	switch err = s.sendBinding(ctx, reservation, args.Node); {
+	switch err = s.sendBinding(ctx, reservation.Pod, args.Node, annotations); {
 	case err == nil:
 		return false, nil
 	case neverStored(err):
-		s.books.Cancel(reservation)
+		s.ledger.Forget(reservation)
 		return false, err
 	case apierrors.IsConflict(err):
 		ctx, cancel := context.WithTimeout(ctx, conflictWait)
 		defer cancel()
-		again = await(ctx, func() bool { return s.books.Settled(reservation) }) == nil
+		again = await(ctx, func() bool { return s.ledger.Assumed(pod.UID) != reservation }) == nil
 	}
-	s.books.Doubt(reservation)
+	s.unsettled.Add(reservation)
 	return again, err
 }
 
 func (s *server) podToBind(ctx context.Context, args *extenderv1.ExtenderBindingArgs) (*ledger.Pod, error) {
-	if pod := s.books.Pod(args.PodUID); pod != nil {
+	if err := s.awaitSync(ctx); err != nil {
+		return nil, err
+	}
+	// A hold has the pod as the scheduler sent it, which may be ahead of the watch.
+	if assumed := s.ledger.Assumed(args.PodUID); assumed != nil {
+		return assumed.Pod, nil
+	}
+	if pod := s.ledger.Pod(args.PodUID); pod != nil {
 		return pod, nil
 	}
 	pod, err := s.client.CoreV1().Pods(args.PodNamespace).Get(ctx, args.PodName, metav1.GetOptions{})
@@ -99,19 +103,19 @@ func (s *server) podToBind(ctx context.Context, args *extenderv1.ExtenderBinding
 	return ledger.NewPod(pod), nil
 }
 
-func (s *server) sendBinding(ctx context.Context, r ledger.Reservation, node string) error {
+func (s *server) sendBinding(ctx context.Context, pod *ledger.Pod, node string, annotations map[string]string) error {
 	binding := &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: r.Pod.Namespace, Name: r.Pod.Name, UID: r.Pod.UID, ResourceVersion: r.Pod.Version.String(),
-			Annotations: r.Annotations,
+			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.Version.String(),
+			Annotations: annotations,
 		},
 		Target: corev1.ObjectReference{Kind: "Node", Name: node},
 	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	// After a retry, a refusal would say nothing of the attempt before it.
+	// The client must not retry: a refusal would then say nothing of the attempt before it.
 	return s.client.CoreV1().RESTClient().Post().MaxRetries(0).
-		Namespace(r.Pod.Namespace).Resource("pods").Name(r.Pod.Name).SubResource("binding").
+		Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("binding").
 		Body(binding).Do(ctx).Error()
 }
 
@@ -121,4 +125,26 @@ func (s *server) sendBinding(ctx context.Context, r ledger.Reservation, node str
 func neverStored(err error) bool {
 	return apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) ||
 		apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsTooManyRequests(err)
+}
+
+// settleNext takes a reservation whose Binding has an unknown outcome, and bumps its pod's
+// resource version. After that the Binding cannot be stored, and the watch ends the
+// reservation either way. It returns false once the queue is shut down.
+func (s *server) settleNext(ctx context.Context) bool {
+	reservation, shutdown := s.unsettled.Get()
+	if shutdown {
+		return false
+	}
+	defer s.unsettled.Done(reservation)
+	if s.ledger.Assumed(reservation.Pod.UID) == reservation {
+		if _, err := patchStatus(ctx, s.client, bump(reservation.Pod.NamespacedName)); err == nil {
+			s.metrics.writes.WithLabelValues(settleKind).Inc()
+		} else if !apierrors.IsNotFound(err) {
+			log.FromContext(ctx).Error(err, "Could not settle a Binding whose outcome is unknown, and will try again")
+			s.unsettled.AddRateLimited(reservation)
+			return true
+		}
+	}
+	s.unsettled.Forget(reservation)
+	return true
 }

@@ -10,17 +10,14 @@ import (
 	"net/http"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 	"github.com/gpuslice/gpuslice/extender/internal/pack"
 )
 
@@ -62,21 +59,22 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err := options.Validate(); err != nil {
 		return err
 	}
-	books, err := ledger.New(pack.Strategy(options.Strategy), clock.RealClock{})
-	if err != nil {
-		return err
-	}
 	protobuf := rest.CopyConfig(config)
 	protobuf.ContentType = runtime.ContentTypeProtobuf
 	client, err := kubernetes.NewForConfig(protobuf)
 	if err != nil {
 		return fmt.Errorf("making a client: %w", err)
 	}
-	feeds, err := newFeeds(config, client, books)
+	gpuslice, err := gpusliceClient(config)
+	if err != nil {
+		return fmt.Errorf("making a client for GPUNodes: %w", err)
+	}
+	s, err := newServer(client, options)
 	if err != nil {
 		return err
 	}
-	s := newServer(client, books, feeds.synced, options)
+	defer s.unsettled.ShutDown()
+	s.reflectors = s.newReflectors(gpuslice)
 	if err := ctrlmetrics.Registry.Register(s.metrics); err != nil {
 		return fmt.Errorf("registering metrics: %w", err)
 	}
@@ -89,25 +87,18 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(
-		mgr.AddHealthzCheck("ping", healthz.Ping),
-		mgr.AddReadyzCheck("watches", func(*http.Request) error { return feeds.synced() }),
-	); err != nil {
-		return err
-	}
-
 	listener, err := listen(ctx, options.BindAddress, options.TLS)
 	if err != nil {
 		return err
 	}
-	grace := 5 * time.Second
-	verbs := &manager.Server{Name: "scheduler", Server: s.httpServer(), Listener: listener, ShutdownTimeout: &grace}
-
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return mgr.Start(ctx) })
-	group.Go(func() error { return verbs.Start(ctx) })
-	group.Go(func() error { feeds.run(ctx); return nil })
-	group.Go(func() error { s.callPods(ctx); return nil })
-	group.Go(func() error { s.baton.watch(ctx); return nil })
-	return group.Wait()
+	defer listener.Close()
+	if err := errors.Join(
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("watches", func(*http.Request) error { return s.synced() }),
+		mgr.Add(&manager.Server{Name: "scheduler", Server: s.httpServer(), Listener: listener, ShutdownTimeout: new(5 * time.Second)}),
+		mgr.Add(manager.RunnableFunc(s.run)),
+	); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
 }

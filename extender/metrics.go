@@ -6,10 +6,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/extender/internal/allocator"
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
+	"github.com/gpuslice/gpuslice/extender/internal/placement"
 )
 
-const metricPrefix = "gpuslice_extender_"
+const (
+	metricPrefix = "gpuslice_extender_"
+	settleKind   = "settle"
+)
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc(metricPrefix+name, help, labels, nil)
@@ -27,19 +32,17 @@ var (
 	bookedComputeDesc = describe("booked_compute_cards", "Compute that bound pods hold, in cards.", "model")
 )
 
-// metrics reads its gauges from the ledger at each scrape, so no series outlives its object.
+// metrics computes its gauges from a snapshot at each scrape, so no series outlives its object.
 type metrics struct {
-	books    *ledger.Ledger
-	baton    *baton
+	server   *server
 	requests *prometheus.HistogramVec
 	binds    *prometheus.CounterVec
-	calls    *prometheus.CounterVec
+	writes   *prometheus.CounterVec
 }
 
-func newMetrics(books *ledger.Ledger, baton *baton) *metrics {
+func newMetrics(s *server) *metrics {
 	m := &metrics{
-		books: books,
-		baton: baton,
+		server: s,
 		requests: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    metricPrefix + "request_duration_seconds",
 			Help:    "Time to read and answer a request of the scheduler.",
@@ -49,7 +52,7 @@ func newMetrics(books *ledger.Ledger, baton *baton) *metrics {
 			Name: metricPrefix + "binds_total",
 			Help: "Requests to bind, by result: bound, refused for lack of room, or failed.",
 		}, []string{"result"}),
-		calls: prometheus.NewCounterVec(prometheus.CounterOpts{
+		writes: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: metricPrefix + "calls_total",
 			Help: "Changes made to waiting pods, by kind: wake, withdraw, preempt or settle.",
 		}, []string{"kind"}),
@@ -57,15 +60,15 @@ func newMetrics(books *ledger.Ledger, baton *baton) *metrics {
 	for _, result := range []string{"bound", "refused", "failed"} {
 		m.binds.WithLabelValues(result)
 	}
-	for _, kind := range []ledger.CallKind{ledger.Wake, ledger.Withdraw, ledger.Preempt, ledger.Settle} {
-		m.calls.WithLabelValues(string(kind))
+	for _, kind := range []allocator.Kind{allocator.Wake, allocator.Withdraw, allocator.Preempt, settleKind} {
+		m.writes.WithLabelValues(string(kind))
 	}
 	return m
 }
 
 func (m *metrics) countBind(err error) {
 	result := "bound"
-	if errors.Is(err, ledger.ErrNoRoom) {
+	if errors.Is(err, placement.ErrNoRoom) {
 		result = "refused"
 	} else if err != nil {
 		result = "failed"
@@ -73,39 +76,49 @@ func (m *metrics) countBind(err error) {
 	m.binds.WithLabelValues(result).Inc()
 }
 
-func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	m.requests.Describe(out)
-	m.binds.Describe(out)
-	m.calls.Describe(out)
-	for _, desc := range []*prometheus.Desc{
-		leaderDesc, waitingDesc, holdsDesc, reservationsDesc,
-		cardsDesc, overbookedDesc, usableMemoryDesc, bookedMemoryDesc, bookedComputeDesc,
-	} {
-		out <- desc
-	}
-}
+func (m *metrics) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(m, out) }
 
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	m.requests.Collect(out)
 	m.binds.Collect(out)
-	m.calls.Collect(out)
-	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	m.writes.Collect(out)
+	fixed := map[*prometheus.Desc]float64{
+		leaderDesc: oneIf(m.server.fence.term.Load().active()), waitingDesc: float64(m.server.allocator.Waiting()),
+		holdsDesc: 0, reservationsDesc: 0,
 	}
-	var leading float64
-	if m.baton.held.Load() != nil {
-		leading = 1
+	type series struct {
+		desc  *prometheus.Desc
+		model string
 	}
-	gauge(leaderDesc, leading)
-	totals := m.books.Totals()
-	gauge(waitingDesc, float64(totals.Waiting))
-	gauge(holdsDesc, float64(totals.Holds))
-	gauge(reservationsDesc, float64(totals.Reservations))
-	for model, sum := range totals.Models {
-		gauge(cardsDesc, float64(sum.Cards), model)
-		gauge(overbookedDesc, float64(sum.Overbooked), model)
-		gauge(usableMemoryDesc, float64(sum.UsableMiB)*share.MiB, model)
-		gauge(bookedMemoryDesc, float64(sum.Booked.MemoryMiB)*share.MiB, model)
-		gauge(bookedComputeDesc, float64(sum.Booked.ComputeMilli)/share.WholeCompute, model)
+	byModel := map[series]float64{}
+	for n := range m.server.ledger.Snapshot().Nodes {
+		for _, a := range n.Assumed {
+			fixed[holdsDesc] += oneIf(!a.Reserved)
+			fixed[reservationsDesc] += oneIf(a.Reserved)
+		}
+		for _, card := range n.Without(func(p *ledger.Pod) bool { return !p.Bound() }).Cards() {
+			byModel[series{cardsDesc, card.Model}]++
+			byModel[series{overbookedDesc, card.Model}] += oneIf(card.Overbooked())
+			byModel[series{usableMemoryDesc, card.Model}] += float64(card.UsableMiB) * share.MiB
+			byModel[series{bookedMemoryDesc, card.Model}] += float64(card.Booked.MemoryMiB) * share.MiB
+			byModel[series{bookedComputeDesc, card.Model}] += float64(card.Booked.ComputeMilli)
+		}
 	}
+	for desc, value := range fixed {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value)
+	}
+	for s, value := range byModel {
+		if s.desc == bookedComputeDesc {
+			// Thousandths are summed as whole numbers, which is exact.
+			value /= share.WholeCompute
+		}
+		out <- prometheus.MustNewConstMetric(s.desc, prometheus.GaugeValue, value, s.model)
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

@@ -9,34 +9,77 @@ import (
 	"time"
 
 	"github.com/goccy/go-json"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/flowcontrol"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/gpuslice/gpuslice/extender/internal/allocator"
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
+	"github.com/gpuslice/gpuslice/extender/internal/pack"
+	"github.com/gpuslice/gpuslice/extender/internal/placement"
 )
 
 const (
 	// maxRequestBytes holds the largest pod and the longest names of 15,000 nodes.
 	maxRequestBytes = 8 << 20
-	// answerTimeout is under the scheduler's httpTimeout, so that it hears why it waited.
+	// answerTimeout is under the scheduler's httpTimeout, so that the scheduler gets our reason for a delay.
 	answerTimeout = 25 * time.Second
+	// requestTimeout bounds one request to the API server.
+	requestTimeout = 10 * time.Second
+	// writers is the number of pods that each loop patches at once.
+	writers = 16
 )
 
-// server answers the scheduler from the ledger, and writes what the ledger decides.
+// server does the extender's I/O: it answers the scheduler, and writes what the allocator decides.
 type server struct {
-	client kubernetes.Interface
-	books  *ledger.Ledger
-	// synced returns nil once the watches have filled the ledger.
-	synced  func() error
-	baton   *baton
-	metrics *metrics
+	client     kubernetes.Interface
+	reflectors []*cache.Reflector
+	ledger     *ledger.Ledger
+	evaluator  *placement.Evaluator
+	allocator  *allocator.Allocator
+	fence      *fence
+	// unsettled holds the reservations whose Binding has an unknown outcome.
+	unsettled workqueue.TypedRateLimitingInterface[*ledger.Assumption]
+	metrics   *metrics
 }
 
-func newServer(client kubernetes.Interface, books *ledger.Ledger, synced func() error, options Options) *server {
-	s := &server{client: client, books: books, synced: synced}
-	s.baton = &baton{leases: client.CoordinationV1().Leases(options.Namespace), name: options.LeaseName, fence: s.fence}
-	s.metrics = newMetrics(books, s.baton)
-	return s
+func newServer(client kubernetes.Interface, options Options) (*server, error) {
+	evaluator, err := placement.NewEvaluator(pack.Strategy(options.Strategy))
+	if err != nil {
+		return nil, err
+	}
+	s := &server{client: client, ledger: ledger.New(), evaluator: evaluator}
+	s.allocator = allocator.New(s.ledger, evaluator, clock.RealClock{})
+	s.fence = &fence{
+		client: client, ledger: s.ledger, leases: client.CoordinationV1().Leases(options.Namespace), name: options.LeaseName,
+		reads: flowcontrol.NewTokenBucketRateLimiter(leaseReadsPerSecond, 1),
+	}
+	s.unsettled = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[*ledger.Assumption](100*time.Millisecond, 2*time.Second))
+	s.metrics = newMetrics(s)
+	return s, nil
+}
+
+// run does the background work until ctx ends.
+func (s *server) run(ctx context.Context) error {
+	var group wait.Group
+	for _, r := range s.reflectors {
+		group.StartWithContext(ctx, r.RunWithContext)
+	}
+	group.Start(func() { wait.UntilWithContext(ctx, s.nominate, nominateInterval) })
+	group.Start(func() { wait.UntilWithContext(ctx, s.fence.check, idleCheckInterval) })
+	for range writers {
+		group.Start(func() {
+			for s.settleNext(ctx) {
+			}
+		})
+	}
+	context.AfterFunc(ctx, s.unsettled.ShutDown)
+	group.Wait()
+	return nil
 }
 
 func (s *server) httpServer() *http.Server {
@@ -54,12 +97,25 @@ func (s *server) httpServer() *http.Server {
 	}
 }
 
-func (s *server) awaitSync(ctx context.Context) error {
-	if s.synced() != nil {
-		// If the wait runs out, synced says what for.
-		_ = await(ctx, func() bool { return s.synced() == nil })
+// synced returns nil once the watches have filled the ledger.
+func (s *server) synced() error {
+	for _, r := range s.reflectors {
+		if r.LastSyncResourceVersion() == "" {
+			return fmt.Errorf("the extender has not yet listed %s", r.Name())
+		}
 	}
+	return nil
+}
+
+func (s *server) awaitSync(ctx context.Context) error {
+	// If the wait runs out, synced says what for.
+	_ = await(ctx, func() bool { return s.synced() == nil })
 	return s.synced()
+}
+
+// await waits for something that a watch brings about.
+func await(ctx context.Context, happened func() bool) error {
+	return wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(context.Context) (bool, error) { return happened(), nil })
 }
 
 // unavailableError is a failure that is not the request's fault.

@@ -3,7 +3,6 @@ package extender
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -12,26 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
-	"k8s.io/utils/clock"
-
-	"github.com/gpuslice/gpuslice/extender/internal/ledger"
-	"github.com/gpuslice/gpuslice/extender/internal/pack"
 )
 
-// newTestServer returns a server whose API server knows of nothing.
-func newTestServer(t testing.TB, synced error) *server {
-	api := httptest.NewServer(http.NotFoundHandler())
-	t.Cleanup(api.Close)
-	books, err := ledger.New(pack.Pack, clock.RealClock{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	client := kubernetes.NewForConfigOrDie(&rest.Config{Host: api.URL})
-	return newServer(client, books, func() error { return synced }, Options{Namespace: "system", LeaseName: "baton"})
-}
+// newTestServer returns a server that counts as synced, and whose API server knows of nothing.
+func newTestServer(t testing.TB) *server { return newFakeAPI(t).newExtender().server }
 
 func post(ctx context.Context, handler http.Handler, verb, body string) *httptest.ResponseRecorder {
 	answer := httptest.NewRecorder()
@@ -40,7 +24,7 @@ func post(ctx context.Context, handler http.Handler, verb, body string) *httptes
 }
 
 func TestAMalformedRequestIsToldWhatIsWrong(t *testing.T) {
-	handler := newTestServer(t, nil).httpServer().Handler
+	handler := newTestServer(t).httpServer().Handler
 	for name, tc := range map[string]struct {
 		verb, body string
 		wantStatus int
@@ -71,7 +55,7 @@ func TestAMalformedRequestIsToldWhatIsWrong(t *testing.T) {
 func FuzzNoRequestCrashesAVerb(f *testing.F) {
 	f.Add(`{"Pod":{"metadata":{"uid":"u","resourceVersion":"1"},"spec":{"containers":[{"resources":{"requests":{"cpu":"1"}}}]}},"NodeNames":["a","\u00e9"]}`)
 	f.Add(`{"Pod":{"spec":{"affinity":{"nodeAffinity":{}}}},"NodeNameToMetaVictims":{"a":{"Pods":[{"UID":"v"}]}}}`)
-	handler := newTestServer(f, nil).httpServer().Handler
+	handler := newTestServer(f).httpServer().Handler
 	f.Fuzz(func(t *testing.T, body string) {
 		for _, verb := range []string{"filter", "prioritize", "preempt"} {
 			if answer := post(t.Context(), handler, verb, body); answer.Code == http.StatusOK && !json.Valid(answer.Body.Bytes()) {
@@ -82,7 +66,9 @@ func FuzzNoRequestCrashesAVerb(f *testing.F) {
 }
 
 func TestNothingIsDecidedBeforeTheWatchesHaveListed(t *testing.T) {
-	handler := newTestServer(t, errors.New("not yet listed")).httpServer().Handler
+	s := newTestServer(t)
+	s.reflectors = s.newReflectors(nil)
+	handler := s.httpServer().Handler
 	for verb, body := range map[string]string{
 		"filter":  `{"Pod":{},"NodeNames":["n"]}`,
 		"preempt": `{"Pod":{}}`,
@@ -99,7 +85,7 @@ func TestNothingIsDecidedBeforeTheWatchesHaveListed(t *testing.T) {
 func TestOnlyTheNominatedNodeIsLeftToTheSchedulersPreemption(t *testing.T) {
 	const body = `{"Pod":{"metadata":{"annotations":{"gpuslice.dev/limits":"?"}},"status":{"nominatedNodeName":"a"}},"NodeNames":["a","b"]}`
 	var result extenderv1.ExtenderFilterResult
-	answer := post(t.Context(), newTestServer(t, nil).httpServer().Handler, "filter", body)
+	answer := post(t.Context(), newTestServer(t).httpServer().Handler, "filter", body)
 	if err := json.Unmarshal(answer.Body.Bytes(), &result); err != nil {
 		t.Fatal(err)
 	}
@@ -117,7 +103,7 @@ func TestOptionsThatCannotWorkAreRefusedByFlag(t *testing.T) {
 		"anyone on the network bind pods": func(o *Options) { o.BindAddress = ":8888" },
 		"--client-ca-file go together":    func(o *Options) { o.TLS = TLSFiles{Cert: "tls.crt", Key: "tls.key"} },
 	} {
-		options := Options{BindAddress: "127.0.0.1:0", Namespace: "system", LeaseName: "baton", Strategy: "pack"}
+		options := Options{BindAddress: "127.0.0.1:0", Namespace: "system", LeaseName: "lease", Strategy: "pack"}
 		if err := options.Validate(); err != nil {
 			t.Fatal(err)
 		}

@@ -143,7 +143,7 @@ func TestABindingThatTimesOutKeepsItsCardUntilItIsSettled(t *testing.T) {
 	refuseRival := func(node string) {
 		t.Helper()
 		if err := r.extender.Bind(t.Context(), rival, node); err == nil || !strings.Contains(err.Error(), "no longer fits") {
-			t.Fatalf("binding to a card that is in doubt gave %v", err)
+			t.Fatalf("binding to a card with a Binding in flight gave %v", err)
 		}
 	}
 
@@ -175,7 +175,7 @@ func TestADeposedExtendersLateBindingIsRefused(t *testing.T) {
 	if status := deposed.deliver(); status != http.StatusConflict {
 		t.Errorf("the late Binding got status %d", status)
 	}
-	// By its own books, half of the card is still free.
+	// By its own ledger, half of the card is still free.
 	err := deposed.extender.Bind(t.Context(), p.manual("later", bookings.Part(500)), node)
 	if err == nil || !strings.Contains(err.Error(), "another extender has taken over") {
 		t.Errorf("the deposed extender's next bind gave %v", err)

@@ -1,6 +1,9 @@
 package ledger
 
 import (
+	"maps"
+	"slices"
+
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -13,7 +16,7 @@ type Budget struct {
 	allowed         int32
 }
 
-// NewBudget digests a PodDisruptionBudget.
+// NewBudget returns the record of a PodDisruptionBudget.
 func NewBudget(budget *policyv1.PodDisruptionBudget) *Budget {
 	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
 	if err != nil {
@@ -22,48 +25,44 @@ func NewBudget(budget *policyv1.PodDisruptionBudget) *Budget {
 	return &Budget{namespace: budget.Namespace, name: budget.Name, selector: selector, allowed: budget.Status.DisruptionsAllowed}
 }
 
-// SetBudget takes in a budget that was added or changed.
-func (l *Ledger) SetBudget(b *Budget) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.setBudget(b)
-}
+// SetBudget records a budget that was added or changed.
+func (l *Ledger) SetBudget(b *Budget) { l.swapBudget(b, b) }
 
-// DeleteBudget takes out a budget.
-func (l *Ledger) DeleteBudget(b *Budget) {
+// DeleteBudget removes a budget.
+func (l *Ledger) DeleteBudget(b *Budget) { l.swapBudget(b) }
+
+// swapBudget removes the budget of old's name and adds others. Snapshots share the budgets, so it writes to a copy.
+func (l *Ledger) swapBudget(old *Budget, added ...*Budget) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if delete(l.budgets[b.namespace], b.name); len(l.budgets[b.namespace]) == 0 {
-		delete(l.budgets, b.namespace)
+	others := slices.DeleteFunc(slices.Clone(l.base.budgets[old.namespace]), func(b *Budget) bool { return b.name == old.name })
+	l.base.budgets = maps.Clone(l.base.budgets)
+	if l.base.budgets[old.namespace] = append(others, added...); len(others)+len(added) == 0 {
+		delete(l.base.budgets, old.namespace)
 	}
 }
 
-// ReplaceBudgets takes in the list of all budgets.
+// ReplaceBudgets records the list of all budgets.
 func (l *Ledger) ReplaceBudgets(list []*Budget, _ Version) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	clear(l.budgets)
+	l.base.budgets = map[string][]*Budget{}
 	for _, b := range list {
-		l.setBudget(b)
+		l.base.budgets[b.namespace] = append(l.base.budgets[b.namespace], b)
 	}
 }
 
-func (l *Ledger) setBudget(b *Budget) {
-	if l.budgets[b.namespace] == nil {
-		l.budgets[b.namespace] = map[string]*Budget{}
-	}
-	l.budgets[b.namespace][b.name] = b
-}
-
-// violations counts the share pods among the victims that no budget has room for.
-func (l *Ledger) violations(victims []*Pod) (count int64) {
+// Violations counts the share pods among the victims whose eviction would break a budget.
+func (s *Snapshot) Violations(victims []*Pod) (count int64) {
 	spent := map[*Budget]int32{}
 	for _, victim := range victims {
-		budgets := l.budgets[victim.Namespace]
-		if len(budgets) == 0 || len(victim.booked) == 0 {
+		budgets := s.budgets[victim.Namespace]
+		if len(budgets) == 0 || len(victim.Booked) == 0 {
 			continue
 		}
-		violates, set := false, victim.labels.set()
+		// The API server has validated the labels.
+		set, _ := labels.ConvertSelectorToLabelsMap(victim.labels.Value())
+		violates := false
 		for _, b := range budgets {
 			if b.selector.Matches(set) {
 				spent[b]++

@@ -1,128 +1,120 @@
 package ledger
 
 import (
-	"cmp"
+	"reflect"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/extender/internal/pack"
 )
 
-// node is one page of the ledger.
-type node struct {
+// Node is what the ledger keeps of a Node.
+type Node struct {
+	name        string
+	labels      map[string]string
+	taints      []corev1.Taint
+	allocatable pack.Host
+	// PreferNoSchedule marks a node with a taint of that effect.
+	PreferNoSchedule bool
+}
+
+// NewNode returns the record of a Node.
+func NewNode(node *corev1.Node) *Node {
+	n := &Node{
+		name:             node.Name,
+		labels:           make(map[string]string, len(node.Labels)),
+		taints:           node.Spec.Taints,
+		allocatable:      hostOf(node.Status.Allocatable),
+		PreferNoSchedule: slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule }),
+	}
+	for key, value := range node.Labels {
+		n.labels[intern(key)] = intern(value)
+	}
+	return n
+}
+
+// object returns as much of the Node as selectors read.
+func (n *Node) object() *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: n.labels}}
+}
+
+// Inventory is what the ledger keeps of a GPUNode.
+type Inventory struct {
 	name string
-	// machine and inventory are nil while there is no Node or no GPUNode of this name.
-	machine   *Machine
-	inventory *Inventory
-	// pods are bound here, and nominees are to be once room is made.
-	pods, nominees []*Pod
-	claims         []*claim
-	// view caches current. Every change to the above clears it.
-	view *pack.Node
+	// notReady says why the node offers no card, if its agent says so.
+	notReady string
+	// Cards have nothing booked. memory is in the same order.
+	Cards  []pack.Card
+	memory []visibleMemory
 }
 
-func (n *node) unused() bool {
-	return n.machine == nil && n.inventory == nil && len(n.pods)+len(n.nominees)+len(n.claims) == 0
+// visibleMemory is what a container sees of a card's memory.
+type visibleMemory struct {
+	totalMiB int64
+	// shareOnly marks a card whose driver shows a container only its share.
+	shareOnly bool
 }
 
-// put enters a pod that is bound or nominated here, in place of its earlier version.
-func (n *node) put(pod *Pod) {
-	n.remove(pod.UID)
-	if pod.node != "" {
-		n.pods = append(n.pods, pod)
-	} else {
-		n.nominees = append(n.nominees, pod)
+// NewInventory returns the record of a GPUNode.
+func NewInventory(node *v1alpha1.GPUNode) *Inventory {
+	inv := &Inventory{name: node.Name}
+	inv.Cards, inv.notReady = pack.CardsOf(node)
+	for _, card := range node.Status.Cards {
+		inv.memory = append(inv.memory, visibleMemory{
+			totalMiB:  max(card.TotalMemoryMiB, card.UsableMemoryMiB, 1),
+			shareOnly: card.Levels.Memory == v1alpha1.MemoryLevelDriver,
+		})
+	}
+	return inv
+}
+
+// SetNode records a Node that was added or changed.
+func (l *Ledger) SetNode(node *Node) { setRecord(l, node.name, nodeField, node) }
+
+// DeleteNode removes a Node. What is booked on it stays as long as the pods do.
+func (l *Ledger) DeleteNode(node *Node) { setRecord(l, node.name, nodeField, nil) }
+
+// ReplaceNodes records the list of all Nodes.
+func (l *Ledger) ReplaceNodes(list []*Node, _ Version) {
+	replaceRecords(l, list, func(node *Node) string { return node.name }, nodeField)
+}
+
+// SetInventory records a GPUNode that was added or changed.
+func (l *Ledger) SetInventory(inv *Inventory) { setRecord(l, inv.name, inventoryField, inv) }
+
+// DeleteInventory removes a GPUNode. What is booked on its cards stays as long as the pods do.
+func (l *Ledger) DeleteInventory(inv *Inventory) { setRecord(l, inv.name, inventoryField, nil) }
+
+// ReplaceInventories records the list of all GPUNodes.
+func (l *Ledger) ReplaceInventories(list []*Inventory, _ Version) {
+	replaceRecords(l, list, func(inv *Inventory) string { return inv.name }, inventoryField)
+}
+
+func nodeField(n *NodeInfo) **Node           { return &n.Node }
+func inventoryField(n *NodeInfo) **Inventory { return &n.Inventory }
+
+func setRecord[R Node | Inventory](l *Ledger, name string, field func(*NodeInfo) **R, record *R) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	// Most updates are heartbeats, which must not wake any pod.
+	if !reflect.DeepEqual(*field(l.node(name)), record) {
+		*field(l.markFreed(l.edit(name))) = record
 	}
 }
 
-func (n *node) remove(uid types.UID) {
-	named := func(pod *Pod) bool { return pod.UID == uid }
-	n.pods, n.nominees = slices.DeleteFunc(n.pods, named), slices.DeleteFunc(n.nominees, named)
-	n.view = nil
-}
-
-// current returns the node with all that is booked, reserved and held on it.
-func (n *node) current() *pack.Node {
-	if n.view == nil {
-		n.view = n.without(nobody)
+func replaceRecords[R Node | Inventory](l *Ledger, list []*R, name func(*R) string, field func(*NodeInfo) **R) {
+	listed := sets.New[string]()
+	for _, record := range list {
+		listed.Insert(name(record))
+		setRecord(l, name(record), field, record)
 	}
-	return n.view
-}
-
-func nobody(*Pod) bool { return false }
-
-// without returns the node as it would be if some of its bound pods had left.
-// It sums afresh, so no count can drift.
-func (n *node) without(left func(*Pod) bool) *pack.Node {
-	var cards []pack.Card
-	if n.inventory != nil {
-		cards = slices.Clone(n.inventory.cards)
-	}
-	var taken pack.Host
-	take := func(host pack.Host, grants []share.Grant) {
-		taken = taken.Plus(host)
-		if n.inventory == nil {
-			return
-		}
-		for _, g := range grants {
-			if i := n.inventory.index(g.UUID); i >= 0 {
-				cards[i].Booked = cards[i].Booked.Plus(g.Use)
-			}
-		}
-	}
-	for _, pod := range n.pods {
-		if left(pod) {
-			continue
-		}
-		take(pod.host, pod.booked)
-		if pod.unreadable {
-			for i := range cards {
-				cards[i].Withheld = "in use by pod " + pod.String() + " whose allocation cannot be read"
-			}
-		}
-	}
-	for _, c := range n.claims {
-		take(c.pod.host, c.booked)
-	}
-	var allocatable pack.Host
-	if n.machine != nil {
-		allocatable = n.machine.allocatable
-	}
-	return pack.NewNode(cards, allocatable.Minus(taken))
-}
-
-// closed says why the node offers no card at all, if that is so.
-func (n *node) closed() string {
-	if n.inventory == nil {
-		return "node has no GPUNode (the gpuslice agent has not reported its cards)"
-	}
-	return n.inventory.closed
-}
-
-// viewFor returns the node as one pod finds it.
-func (l *Ledger) viewFor(pod *Pod, n *node) *pack.Node {
-	return l.yieldToNominees(pod, n, n.current())
-}
-
-// yieldToNominees takes from a view of a node the cards that are being cleared
-// for pods that go before this one. The scheduler does the same with the node's totals.
-func (l *Ledger) yieldToNominees(pod *Pod, n *node, view *pack.Node) *pack.Node {
-	var cleared *pack.Node
-	for _, nominee := range n.nominees {
-		// Of two equals that are nominated to one node, the first to come is served.
-		rank := cmp.Compare(nominee.priority, pod.priority)
-		before := rank > 0 || rank == 0 && pod.wish.nominated != n.name
-		if !before || nominee.UID == pod.UID || !nominee.Shares() || l.claims[nominee.UID] != nil {
-			continue
-		}
-		if cleared == nil {
-			cleared = n.without(func(p *Pod) bool { return p.leaving })
-		}
-		if placement, refusal := l.placer(nominee).Place(nominee.demand, cleared); !refusal.Refused() {
-			cleared, view = cleared.With(placement), view.With(placement)
+	for n := range l.Snapshot().Nodes {
+		if !listed.Has(n.Name) {
+			setRecord(l, n.Name, field, nil)
 		}
 	}
-	return view
 }

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"slices"
 	"strconv"
 	"unique"
 
@@ -12,7 +11,6 @@ import (
 	schedulinghelper "k8s.io/component-helpers/scheduling/corev1"
 
 	"github.com/gpuslice/gpuslice/api/share"
-	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/extender/internal/pack"
 )
 
@@ -28,130 +26,88 @@ func ParseVersion(text string) Version {
 // String returns the version as the API server writes it.
 func (v Version) String() string { return strconv.FormatUint(uint64(v), 10) }
 
-// Ref names one version of one pod.
-type Ref struct {
+// Pod is what the ledger keeps of one version of a pod.
+type Pod struct {
 	types.NamespacedName
 	UID     types.UID
 	Version Version
-}
-
-// Pod is the little that the ledger keeps of a pod.
-type Pod struct {
-	Ref
 	// node is empty until the pod is bound.
 	node     string
-	priority int32
-	// ours marks a pod that the extender places.
-	ours bool
-	// leaving marks a pod that is being deleted, and ended one that will never run again.
-	leaving, ended bool
-	// repels marks a pod with required anti-affinity, which may be what keeps another off its node.
-	repels bool
+	Priority int32
+	// Managed marks a pod that the extender places.
+	Managed bool
+	// Terminating marks a pod that is being deleted, and Ended one that will never run again.
+	Terminating, Ended bool
+	// AntiAffinity marks a pod with required anti-affinity, which may be what keeps another off its node.
+	AntiAffinity bool
 	// unreadable marks a bound pod whose allocation cannot be read.
 	unreadable bool
 	host       pack.Host
-	// booked is what a bound pod holds, and labels are kept if that is anything.
-	booked []share.Grant
-	labels labelList
-	demand *pack.Demand
-	// wish is nil once the pod is bound.
-	wish *wish
+	// Booked is what a bound pod holds. Its labels are kept only if it holds something,
+	// and as one string, which takes a fraction of a map's memory and is shared by replicas.
+	Booked []share.Grant
+	labels unique.Handle[string]
+	// Demand and Constraints are nil for the ledger's bound pods.
+	Demand      *pack.Demand
+	Constraints *Constraints
 }
 
-// NewPod digests a pod.
+// NewPod returns the record of a pod.
 func NewPod(pod *corev1.Pod) *Pod {
 	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
-	limits, fault := limitsOf(pod, requests)
+	limits, err := share.LimitsOf(pod.Annotations)
 	p := &Pod{
-		Ref: Ref{
-			NamespacedName: types.NamespacedName{Namespace: intern(pod.Namespace), Name: pod.Name},
-			UID:            pod.UID,
-			Version:        ParseVersion(pod.ResourceVersion),
-		},
-		node:     intern(pod.Spec.NodeName),
-		priority: schedulinghelper.PodPriority(pod),
-		ours:     limits != nil || pod.Spec.SchedulerName == share.ProfilePack || pod.Spec.SchedulerName == share.ProfileSpread,
-		leaving:  pod.DeletionTimestamp != nil,
-		ended:    pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
-		repels:   repels(pod.Spec.Affinity),
-		host:     hostOf(requests),
+		NamespacedName: types.NamespacedName{Namespace: intern(pod.Namespace), Name: pod.Name},
+		UID:            pod.UID,
+		Version:        ParseVersion(pod.ResourceVersion),
+		node:           intern(pod.Spec.NodeName),
+		Priority:       schedulinghelper.PodPriority(pod),
+		Managed:        limits != nil || pod.Spec.SchedulerName == share.ProfilePack || pod.Spec.SchedulerName == share.ProfileSpread,
+		Terminating:    pod.DeletionTimestamp != nil,
+		Ended:          pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
+		AntiAffinity:   hasAntiAffinity(pod.Spec.Affinity),
+		host:           hostOf(requests),
 	}
-	p.demand = pack.NewDemand(limits, &pod.Spec, p.host)
-	if p.node == "" {
-		p.wish = newWish(pod, requests)
-		p.wish.fault = fault
-		if limits != nil {
-			p.wish.shares = true
-			p.wish.warns = limits.Enforcement.Memory == v1alpha1.MemoryWarn
-		}
+	p.Demand = pack.NewDemand(limits, &pod.Spec, p.host)
+	if !p.Bound() {
+		p.Constraints = newConstraints(pod, requests, limits, err)
 		return p
 	}
 	allocation, err := share.AllocationOf(pod.Annotations)
 	if p.unreadable = err != nil; allocation != nil && err == nil {
 		for uuid, use := range allocation.Booked(&pod.Spec) {
-			p.booked = append(p.booked, share.Grant{UUID: intern(uuid), Use: use})
+			p.Booked = append(p.Booked, share.Grant{UUID: intern(uuid), Use: use})
 		}
-		p.labels = newLabelList(pod.Labels)
+		p.labels = unique.Make(labels.Set(pod.Labels).String())
 	}
 	return p
 }
 
-// Shares reports whether the pod is to be given cards.
-func (p *Pod) Shares() bool { return p.wish != nil && p.wish.shares }
+// Is reports whether two records are of the same pod.
+func (p *Pod) Is(other *Pod) bool { return p.UID == other.UID }
 
-// place returns the node to which the pod is bound or nominated, if any.
-func (p *Pod) place() string {
-	if p.wish != nil {
-		return p.wish.nominated
-	}
-	return p.node
-}
+// Bound reports whether the pod has a node.
+func (p *Pod) Bound() bool { return p.node != "" }
 
-// limitsOf returns the pod's limits, or else why the pod cannot be placed, or neither if it wants no card.
-func limitsOf(pod *corev1.Pod, requests corev1.ResourceList) (limits *share.Limits, fault string) {
-	const fix = "check that the gpuslice webhook runs and covers this namespace and create the pod again"
-	limits, err := share.LimitsOf(pod.Annotations)
-	switch {
-	case err != nil:
-		return nil, "the pod's share cannot be read (" + err.Error() + "): " + fix
-	case limits == nil && slices.ContainsFunc(share.ResourceNames(), func(name corev1.ResourceName) bool {
-		amount := requests[name]
-		return !amount.IsZero()
-	}):
-		return nil, "the pod asks for a share but has no annotation " + share.LimitsAnnotation + ": " + fix
+// WantsCards reports whether the pod is yet to be bound, and has a share.
+func (p *Pod) WantsCards() bool { return !p.Bound() && p.Constraints.hasShare }
+
+// location returns the node to which the pod is bound or nominated, if any.
+func (p *Pod) location() string {
+	if p.Bound() {
+		return p.node
 	}
-	return limits, ""
+	return p.Constraints.NominatedNode
 }
 
 func hostOf(resources corev1.ResourceList) pack.Host {
 	return pack.Host{CPUMilli: resources.Cpu().MilliValue(), MemoryMiB: resources.Memory().Value() / share.MiB}
 }
 
-func repels(affinity *corev1.Affinity) bool {
+func hasAntiAffinity(affinity *corev1.Affinity) bool {
 	return affinity != nil && affinity.PodAntiAffinity != nil &&
 		len(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0
 }
 
 // intern shares the bytes of strings that many records repeat.
 func intern(s string) string { return unique.Make(s).Value() }
-
-// labelList holds labels in a fraction of a map's memory.
-type labelList []struct{ key, value unique.Handle[string] }
-
-func newLabelList(set map[string]string) labelList {
-	list := make(labelList, len(set))
-	i := 0
-	for key, value := range set {
-		list[i].key, list[i].value = unique.Make(key), unique.Make(value)
-		i++
-	}
-	return list
-}
-
-func (list labelList) set() labels.Set {
-	set := make(labels.Set, len(list))
-	for _, label := range list {
-		set[label.key.Value()] = label.value.Value()
-	}
-	return set
-}

@@ -1,4 +1,4 @@
-package ledger
+package allocator
 
 import (
 	"fmt"
@@ -14,20 +14,22 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 	"github.com/gpuslice/gpuslice/extender/internal/pack"
+	"github.com/gpuslice/gpuslice/extender/internal/placement"
 )
 
-// books is a ledger, and the API server's counter of versions.
-type books struct {
-	*Ledger
+// fixture is an allocator, and the API server's counter of versions.
+type fixture struct {
+	*Allocator
 	t       *testing.T
 	clock   *clocktesting.FakeClock
-	version Version
+	version ledger.Version
 }
 
-func newBooks(t *testing.T) *books {
+func newFixture(t *testing.T) *fixture {
 	clock := clocktesting.NewFakeClock(time.Unix(0, 0))
-	return &books{Ledger: must(New(pack.BestFit, clock)), t: t, clock: clock}
+	return &fixture{Allocator: New(ledger.New(), must(placement.NewEvaluator(pack.BestFit)), clock), t: t, clock: clock}
 }
 
 func must[T any](value T, err error) T {
@@ -49,17 +51,17 @@ func gpuNode(name string, cardMiB ...int64) *v1alpha1.GPUNode {
 	return node
 }
 
-func machine(name string, taints ...corev1.Taint) *Machine {
-	return NewMachine(&corev1.Node{
+func newNode(name string, taints ...corev1.Taint) *ledger.Node {
+	return ledger.NewNode(&corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
 		Spec:       corev1.NodeSpec{Taints: taints},
 		Status:     corev1.NodeStatus{Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("8")}},
 	})
 }
 
-func (b *books) addNode(name string, cardMiB ...int64) {
-	b.SetMachine(machine(name))
-	b.SetInventory(NewInventory(gpuNode(name, cardMiB...)))
+func (f *fixture) addNode(name string, cardMiB ...int64) {
+	f.ledger.SetNode(newNode(name))
+	f.ledger.SetInventory(ledger.NewInventory(gpuNode(name, cardMiB...)))
 }
 
 type option func(*corev1.Pod)
@@ -110,50 +112,50 @@ func nominated(node string) option {
 	return func(pod *corev1.Pod) { pod.Status.NominatedNodeName = node }
 }
 
-func leaving(pod *corev1.Pod) { pod.DeletionTimestamp = &metav1.Time{Time: time.Unix(1, 0)} }
+func terminating(pod *corev1.Pod) { pod.DeletionTimestamp = &metav1.Time{Time: time.Unix(1, 0)} }
 
 func unschedulable(pod *corev1.Pod) {
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}
 }
 
 // store gives a pod its next version, which the watch does not show.
-func (b *books) store(pod *corev1.Pod) *Pod {
-	b.version++
-	pod.ResourceVersion = b.version.String()
-	return NewPod(pod)
+func (f *fixture) store(pod *corev1.Pod) *ledger.Pod {
+	f.version++
+	pod.ResourceVersion = f.version.String()
+	return ledger.NewPod(pod)
 }
 
 // show gives pods their next versions, and has the watch show them.
-func (b *books) show(pods ...*corev1.Pod) {
+func (f *fixture) show(pods ...*corev1.Pod) {
 	for _, pod := range pods {
-		b.SetPod(b.store(pod))
+		f.SetPod(f.store(pod))
 	}
 }
 
-func (b *books) delete(pod *corev1.Pod) { b.DeletePod(b.store(pod)) }
+func (f *fixture) delete(pod *corev1.Pod) { f.DeletePod(f.store(pod)) }
 
-func (b *books) reserve(pod *Pod, node string) Reservation {
-	b.t.Helper()
-	r, err := b.Reserve(pod, node)
+func (f *fixture) reserve(pod *ledger.Pod, node string) *ledger.Assumption {
+	f.t.Helper()
+	r, err := f.Reserve(pod, node)
 	if err != nil {
-		b.t.Fatalf("reserving for pod %s: %v", pod.Name, err)
+		f.t.Fatalf("reserving for pod %s: %v", pod.Name, err)
 	}
 	return r
 }
 
 // refusal returns why a new share of that size would not go on a node, or "".
-func (b *books) refusal(node string, mib int64, options ...option) string {
-	return b.Choose(NewPod(newPod("probe", mib, options...)), []string{node}).Refusals[node]
+func (f *fixture) refusal(node string, mib int64, options ...option) string {
+	return f.Hold(ledger.NewPod(newPod("probe", mib, options...)), []string{node}).Refusals[node]
 }
 
 // wantFree checks the free memory of each card of a node.
-func (b *books) wantFree(node string, want ...int64) {
-	b.t.Helper()
+func (f *fixture) wantFree(node string, want ...int64) {
+	f.t.Helper()
 	var got []int64
-	for _, card := range b.nodes[node].current().Cards() {
+	for _, card := range f.ledger.Snapshot().Node(node).View.Cards() {
 		got = append(got, card.Free().MemoryMiB)
 	}
 	if !slices.Equal(got, want) {
-		b.t.Errorf("node %s has %v MiB free, want %v", node, got, want)
+		f.t.Errorf("node %s has %v MiB free, want %v", node, got, want)
 	}
 }

@@ -1,4 +1,4 @@
-package ledger
+package allocator
 
 import (
 	"fmt"
@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 )
 
 const modelCardMiB = 1000
@@ -27,7 +28,9 @@ type world struct {
 	live    map[types.UID]*corev1.Pod
 	flying  []binding
 
-	books *books
+	extender *fixture
+	// unsettled holds the reservations whose Binding got no clear answer.
+	unsettled []*ledger.Assumption
 	// watched is the number of changes that the extender's watch has shown.
 	watched int
 	fences  bool
@@ -39,10 +42,9 @@ type change struct {
 }
 
 type binding struct {
-	Reservation
-	node string
+	*ledger.Assumption
 	// sender waits for the answer. It is nil after a timeout or a restart.
-	sender *books
+	sender *fixture
 }
 
 func newWorld(t *testing.T, seed uint64, fences bool) *world {
@@ -77,10 +79,10 @@ func (w *world) create() {
 }
 
 // recent returns a version of a pod that a scheduler, with a lag of its own, may still take for unbound.
-func (w *world) recent() *Pod {
+func (w *world) recent() *ledger.Pod {
 	if len(w.history) > 0 {
 		if c := w.history[len(w.history)-1-w.random.IntN(min(len(w.history), 12))]; c.pod.Spec.NodeName == "" && !c.gone {
-			return NewPod(c.pod)
+			return ledger.NewPod(c.pod)
 		}
 	}
 	return nil
@@ -96,8 +98,8 @@ func (w *world) anyPod() types.UID {
 func (w *world) bind() {
 	node := modelNodes[w.random.IntN(len(modelNodes))]
 	if pod := w.recent(); pod != nil {
-		if r, err := w.books.Reserve(pod, node); err == nil {
-			w.flying = append(w.flying, binding{r, node, w.books})
+		if r, err := w.extender.Reserve(pod, node); err == nil {
+			w.flying = append(w.flying, binding{r, w.extender})
 		}
 	}
 }
@@ -110,31 +112,33 @@ func (w *world) fly() {
 	i := w.random.IntN(len(w.flying))
 	b := w.flying[i]
 	w.flying = slices.Delete(w.flying, i, i+1)
-	answer := (*Ledger).Doubt
 	switch fate := w.random.IntN(8); {
 	case fate == 0:
-		answer = (*Ledger).Cancel
+		if b.sender != nil {
+			b.sender.ledger.Forget(b.Assumption)
+		}
+		return
 	case fate == 1:
 	case fate <= 4:
-		w.flying = append(w.flying, binding{b.Reservation, b.node, nil})
+		w.flying = append(w.flying, binding{b.Assumption, nil})
 	case w.live[b.Pod.UID] != nil && w.live[b.Pod.UID].ResourceVersion == b.Pod.Version.String():
 		w.write(b.Pod.UID, false, func(pod *corev1.Pod) {
-			pod.Spec.NodeName = b.node
-			maps.Copy(pod.Annotations, b.Annotations)
+			pod.Spec.NodeName = b.Node
+			maps.Copy(pod.Annotations, must(b.Annotations()))
 		})
 		return
 	}
 	if b.sender != nil {
-		answer(b.sender.Ledger, b.Reservation)
+		w.unsettled = append(w.unsettled, b.Assumption)
 	}
 }
 
 func (w *world) watch(changes int) {
 	for ; changes > 0 && w.watched < len(w.history); changes-- {
 		if c := w.history[w.watched]; c.gone {
-			w.books.DeletePod(NewPod(c.pod))
+			w.extender.DeletePod(ledger.NewPod(c.pod))
 		} else {
-			w.books.SetPod(NewPod(c.pod))
+			w.extender.SetPod(ledger.NewPod(c.pod))
 		}
 		w.watched++
 	}
@@ -147,20 +151,20 @@ func (w *world) relist() {
 	for _, c := range w.history[:w.watched] {
 		last[c.pod.UID] = c
 	}
-	var pods []*Pod
+	var pods []*ledger.Pod
 	for _, c := range last {
 		if !c.gone {
-			pods = append(pods, NewPod(c.pod))
+			pods = append(pods, ledger.NewPod(c.pod))
 		}
 	}
-	w.books.ReplacePods(pods, Version(w.watched))
+	w.extender.ReplacePods(pods, ledger.Version(w.watched))
 }
 
 // restart replaces the extender, whose Bindings fly on.
 func (w *world) restart() {
-	w.books, w.watched = newBooks(w.t), 0
+	w.extender, w.watched = newFixture(w.t), 0
 	for _, name := range modelNodes {
-		w.books.addNode(name, modelCardMiB, modelCardMiB)
+		w.extender.addNode(name, modelCardMiB, modelCardMiB)
 	}
 	w.relist()
 	for _, uid := range slices.Sorted(maps.Keys(w.live)) {
@@ -171,21 +175,29 @@ func (w *world) restart() {
 	w.watch(len(w.history))
 }
 
-func (w *world) call(fallible bool) {
-	calls := w.books.Calls()
-	slices.SortStableFunc(calls, func(a, b Call) int { return int(a.Pod.Version) - int(b.Pod.Version) })
-	for _, call := range calls {
-		if fallible && w.random.IntN(3) == 0 {
-			w.books.Retry(call)
+// writeBack does the extender's background writes, some of which fail if fallible is set.
+func (w *world) writeBack(fallible bool) {
+	fails := func() bool { return fallible && w.random.IntN(3) == 0 }
+	var failed []*ledger.Assumption
+	for _, reservation := range w.unsettled {
+		if fails() {
+			failed = append(failed, reservation)
+		} else if w.extender.ledger.Assumed(reservation.Pod.UID) == reservation {
+			w.write(reservation.Pod.UID, false, unchanged)
+		}
+	}
+	w.unsettled = failed
+	for _, n := range w.extender.Nominate() {
+		if fails() {
+			w.extender.Undo(n)
 			continue
 		}
-		for _, victim := range call.Victims {
-			w.write(victim.UID, false, leaving)
+		if n.Kind == Preempt {
+			for _, victim := range n.Hold.Victims {
+				w.write(victim.UID, false, terminating)
+			}
 		}
-		if call.Kind == Withdraw {
-			call.Node = ""
-		}
-		w.write(call.Pod.UID, false, nominated(call.Node))
+		w.write(n.Pod.UID, false, nominated(n.Node))
 	}
 }
 
@@ -195,7 +207,7 @@ func (w *world) step() {
 		w.create()
 	case n < 26:
 		if pod := w.recent(); pod != nil {
-			w.books.Choose(pod, modelNodes)
+			w.extender.Hold(pod, modelNodes)
 		}
 	case n < 48:
 		w.bind()
@@ -206,10 +218,10 @@ func (w *world) step() {
 	case n < 89:
 		w.write(w.anyPod(), true, unchanged)
 	case n < 92:
-		w.write(w.anyPod(), false, []option{leaving, unschedulable}[n%2])
+		w.write(w.anyPod(), false, []option{terminating, unschedulable}[n%2])
 	case n < 96:
-		w.books.clock.Step(holdTime / 2)
-		w.call(true)
+		w.extender.clock.Step(holdTime / 2)
+		w.writeBack(true)
 	case n < 98:
 		w.relist()
 	default:
@@ -246,19 +258,17 @@ func (w *world) run(steps int) error {
 	return nil
 }
 
-// rest lets every Binding end and the watch catch up, and returns what the ledger then counts against each card.
-func (w *world) rest() map[string]share.Use {
+// quiesce lets every Binding end and the watch catch up, and returns what the ledger then counts against each card.
+func (w *world) quiesce() map[string]share.Use {
 	for len(w.flying) > 0 {
 		w.fly()
 	}
-	w.call(false)
+	w.writeBack(false)
 	w.watch(len(w.history))
 	counted := map[string]share.Use{}
-	for uid := range w.books.claims {
-		w.books.liftHold(uid)
-	}
-	for view := range w.books.views {
-		for _, card := range view.Cards() {
+	w.extender.ledger.ExpireHolds(w.extender.clock.Now().Add(holdTime + 1))
+	for n := range w.extender.ledger.Snapshot().Nodes {
+		for _, card := range n.View.Cards() {
 			if card.Booked != (share.Use{}) {
 				counted[card.UUID] = card.Booked
 			}
@@ -275,7 +285,7 @@ func TestNoOrderOfEventsOverbooksOrLeaks(t *testing.T) {
 		if err := w.run(modelSteps); err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
-		counted := w.rest()
+		counted := w.quiesce()
 		if diff := cmp.Diff(w.booked(), counted); diff != "" {
 			t.Fatalf("seed %d: at rest (-cluster +ledger):\n%s", seed, diff)
 		}
@@ -284,11 +294,16 @@ func TestNoOrderOfEventsOverbooksOrLeaks(t *testing.T) {
 			w.write(w.anyPod(), true, unchanged)
 		}
 		w.watch(len(w.history))
-		l := w.books.Ledger
-		l.ReplaceMachines(nil, 0)
+		l := w.extender.ledger
+		l.ReplaceNodes(nil, 0)
 		l.ReplaceInventories(nil, 0)
-		if left := []int{len(l.nodes), len(l.pods), len(l.claims), len(l.waiters)}; slices.Max(left) > 0 {
-			t.Fatalf("seed %d: an empty cluster leaves these many nodes, pods, claims and waiters: %v", seed, left)
+		if nodes := slices.Collect(l.Snapshot().Names); len(nodes) > 0 || w.extender.Waiting() > 0 {
+			t.Fatalf("seed %d: an empty cluster leaves nodes %v and %d waiters", seed, nodes, w.extender.Waiting())
+		}
+		for _, c := range w.history {
+			if l.Pod(c.pod.UID) != nil || l.Assumed(c.pod.UID) != nil {
+				t.Fatalf("seed %d: an empty cluster leaves pod %s", seed, c.pod.Name)
+			}
 		}
 	}
 }

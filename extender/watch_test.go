@@ -5,15 +5,16 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 )
@@ -41,18 +42,15 @@ func TestAServerThatCannotStreamListsIsReadPageByPage(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	var got []string
-	f := &feed[*corev1.Pod, string]{
-		client:   kubernetes.NewForConfigOrDie(&rest.Config{Host: api.URL}).CoreV1().RESTClient(),
-		resource: "pods", selector: fields.ParseSelectorOrDie(livePods), kind: &corev1.Pod{},
-		digest: (*corev1.Pod).GetName,
-		replace: func(names []string, version ledger.Version) {
-			names = append(names, version.String())
-			got = names
-			cancel()
-		},
+	replace := func(names []string, version ledger.Version) {
+		got = slices.Concat(names, []string{version.String()})
+		cancel()
 	}
-	f.run(ctx)
-	if diff := cmp.Diff([]string{"first", "second", "7"}, got); diff != "" || f.synced() != nil {
-		t.Errorf("synced gives %v; the names and the version (-want +got):\n%s", f.synced(), diff)
+	core := kubernetes.NewForConfigOrDie(&rest.Config{Host: api.URL}).CoreV1().RESTClient()
+	reflector := newStore((*corev1.Pod).GetName, nil, nil, replace).watch(core, "pods", livePods, &corev1.Pod{})
+	reflector.RunWithContext(ctx)
+	synced := (&server{reflectors: []*cache.Reflector{reflector}}).synced()
+	if diff := cmp.Diff([]string{"first", "second", "7"}, got); diff != "" || synced != nil {
+		t.Errorf("synced gives %v; the names and the version (-want +got):\n%s", synced, diff)
 	}
 }

@@ -1,0 +1,318 @@
+package allocator
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/extender/internal/ledger"
+	"github.com/gpuslice/gpuslice/extender/internal/placement"
+)
+
+func TestReservationsCountBeforeTheWatchShowsThem(t *testing.T) {
+	f := newFixture(t)
+	f.addNode("n", 46068)
+	var placed int
+	for i := range 24 {
+		if _, err := f.Reserve(f.store(newPod(fmt.Sprint(i), 2000)), "n"); err == nil {
+			placed++
+		} else if !errors.Is(err, placement.ErrNoRoom) {
+			t.Fatal(err)
+		}
+	}
+	if placed != 23 {
+		t.Errorf("%d shares of 2000 MiB went on a card of 46068, want 23", placed)
+	}
+}
+
+func TestConcurrentDecisionsFillTheCardsAndNoMore(t *testing.T) {
+	f := newFixture(t)
+	f.addNode("n", 1000, 1000, 1000, 1000)
+	var placed atomic.Int32
+	var group sync.WaitGroup
+	for i := range 64 {
+		pod := f.store(newPod(fmt.Sprint(i), 300))
+		group.Go(func() {
+			f.Hold(pod, []string{"n"})
+			if _, err := f.Reserve(pod, "n"); err == nil {
+				placed.Add(1)
+			}
+		})
+	}
+	group.Wait()
+	if placed.Load() != 12 {
+		t.Errorf("%d pods got a reservation, want 12", placed.Load())
+	}
+	f.wantFree("n", 100, 100, 100, 100)
+}
+
+func TestAnOverbookedCardHasNothingFree(t *testing.T) {
+	f := newFixture(t)
+	f.addNode("n", 11<<10)
+	f.show(newPod("a", 6<<10, on("n", 0)), newPod("b", 6<<10, on("n", 0)))
+	f.wantFree("n", 0)
+	if reason := f.refusal("n", 1<<10); !strings.Contains(reason, "overbooked by 1024 MiB") {
+		t.Errorf("the reason is %q", reason)
+	}
+}
+
+func TestInitContainersCountByTheirPeakAndSidecarsAdd(t *testing.T) {
+	for name, tc := range map[string]struct {
+		sidecar  bool
+		wantFree int64
+	}{
+		"three init containers":  {wantFree: 16384 - 10_000},
+		"after a native sidecar": {sidecar: true, wantFree: 16384 - 10_000 - 2000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, pod := newFixture(t), newPod("pod", 0)
+			f.addNode("n", 16384)
+			var record share.Limits
+			add := func(name string, mib int64) {
+				record.Containers = append(record.Containers, share.ContainerLimits{Name: name, Share: share.Share{Cards: 1, MemoryMiB: mib}})
+			}
+			if tc.sidecar {
+				pod.Spec.InitContainers = []corev1.Container{{Name: "sidecar", RestartPolicy: new(corev1.ContainerRestartPolicyAlways)}}
+				add("sidecar", 2000)
+			}
+			for _, name := range []string{"a", "b", "c"} {
+				pod.Spec.InitContainers = append(pod.Spec.InitContainers, corev1.Container{Name: name})
+				add(name, 10_000)
+			}
+			add("main", 4000)
+			limits(record)(pod)
+
+			pod.Annotations = must(f.reserve(f.store(pod), "n").Annotations())
+			f.wantFree("n", tc.wantFree)
+			pod.Spec.NodeName = "n"
+			f.show(pod)
+			f.wantFree("n", tc.wantFree)
+		})
+	}
+}
+
+func TestHowLongAShareIsKept(t *testing.T) {
+	for name, tc := range map[string]struct {
+		then func(f *fixture, pod *corev1.Pod, r *ledger.Assumption)
+		kept bool
+	}{
+		"bound": {kept: true, then: func(f *fixture, _ *corev1.Pod, _ *ledger.Assumption) { f.show(newPod("pod", 600, on("n", 0))) }},
+		"terminating": {kept: true, then: func(f *fixture, _ *corev1.Pod, _ *ledger.Assumption) {
+			f.show(newPod("pod", 600, on("n", 0), terminating))
+		}},
+		"failed before it started": {then: func(f *fixture, pod *corev1.Pod, _ *ledger.Assumption) {
+			on("n", 0)(pod)
+			pod.Status.Phase = corev1.PodFailed
+			f.show(pod)
+		}},
+		"deleted":                   {then: func(f *fixture, pod *corev1.Pod, _ *ledger.Assumption) { f.delete(pod) }},
+		"missing from a relist":     {then: func(f *fixture, _ *corev1.Pod, _ *ledger.Assumption) { f.ReplacePods(nil, f.version+1) }},
+		"newer than a relist":       {kept: true, then: func(f *fixture, _ *corev1.Pod, _ *ledger.Assumption) { f.ReplacePods(nil, f.version-1) }},
+		"shown at its version":      {kept: true, then: func(f *fixture, pod *corev1.Pod, _ *ledger.Assumption) { f.SetPod(ledger.NewPod(pod)) }},
+		"changed and still unbound": {then: func(f *fixture, pod *corev1.Pod, _ *ledger.Assumption) { f.show(pod) }},
+		"refused by the server":     {then: func(f *fixture, _ *corev1.Pod, r *ledger.Assumption) { f.ledger.Forget(r) }},
+		"bound then missing from a relist": {then: func(f *fixture, _ *corev1.Pod, _ *ledger.Assumption) {
+			f.show(newPod("pod", 600, on("n", 0)))
+			f.ReplacePods(nil, f.version+1)
+		}},
+		"with an unknown outcome for a long time": {kept: true, then: func(f *fixture, _ *corev1.Pod, _ *ledger.Assumption) {
+			f.clock.Step(1000 * holdTime)
+			f.Nominate()
+		}},
+		"its GPUNode made anew": {kept: true, then: func(f *fixture, _ *corev1.Pod, _ *ledger.Assumption) {
+			f.ledger.ReplaceInventories(nil, 0)
+			f.ledger.ReplaceNodes(nil, 0)
+			f.addNode("n", 1000)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, pod := newFixture(t), newPod("pod", 600)
+			f.addNode("n", 1000)
+			tc.then(f, pod, f.reserve(f.store(pod), "n"))
+			f.wantFree("n", map[bool]int64{true: 400, false: 1000}[tc.kept])
+		})
+	}
+}
+
+func TestAPodDeletedBetweenFilterAndBindTakesNothing(t *testing.T) {
+	f, pod := newFixture(t), newPod("pod", 600)
+	f.addNode("n", 1000)
+	offered := f.store(pod)
+	f.Hold(offered, []string{"n"})
+	f.wantFree("n", 400)
+	f.delete(pod)
+	if _, err := f.Reserve(offered, "n"); err == nil {
+		t.Error("a deleted pod got a reservation")
+	}
+	f.wantFree("n", 1000)
+}
+
+func TestAHoldExpiresAndMovesWithItsPod(t *testing.T) {
+	f := newFixture(t)
+	f.addNode("a", 1000)
+	f.addNode("b", 1000)
+	pod := f.store(newPod("pod", 600))
+	f.Hold(pod, []string{"a"})
+	f.Hold(pod, []string{"b"})
+	f.wantFree("a", 1000)
+	f.wantFree("b", 400)
+	f.clock.Step(holdTime + 1)
+	f.Nominate()
+	f.wantFree("b", 1000)
+}
+
+func TestBindingAgainBooksNothingMore(t *testing.T) {
+	f := newFixture(t)
+	f.addNode("a", 2000)
+	f.addNode("b", 2000)
+	pod := f.store(newPod("pod", 600))
+	f.reserve(pod, "a")
+	if _, err := f.Reserve(pod, "b"); err == nil {
+		t.Error("a pod got two reservations")
+	}
+	f.show(newPod("pod", 600, on("a", 0)))
+	if _, err := f.Reserve(pod, "a"); !errors.Is(err, ledger.ErrBound) {
+		t.Errorf("binding to the pod's own node gave %v", err)
+	}
+	if _, err := f.Reserve(pod, "b"); err == nil || errors.Is(err, ledger.ErrBound) {
+		t.Errorf("binding to another node gave %v", err)
+	}
+	f.wantFree("a", 1400)
+	f.wantFree("b", 2000)
+}
+
+func TestWhyANodeOffersNoCard(t *testing.T) {
+	for want, change := range map[string]func(*v1alpha1.GPUNode){
+		"node has no GPUNode": func(n *v1alpha1.GPUNode) { n.Name = "another" },
+		"GPUNode is not ready (NoDriver)": func(n *v1alpha1.GPUNode) {
+			n.Status.Conditions[0].Status, n.Status.Conditions[0].Reason = metav1.ConditionFalse, "NoDriver"
+		},
+		"GPUNode is not ready":  func(n *v1alpha1.GPUNode) { n.Status.Conditions = nil },
+		"cards are cordoned":    func(n *v1alpha1.GPUNode) { n.Spec.CordonedCards = []string{"n/0"} },
+		"cards are unhealthy":   func(n *v1alpha1.GPUNode) { n.Status.Cards[0].State = v1alpha1.CardUnhealthy },
+		"cards are unsupported": func(n *v1alpha1.GPUNode) { n.Status.Cards[0].State = v1alpha1.CardUnsupported },
+		"held outside gpuslice": func(n *v1alpha1.GPUNode) { n.Status.Cards[0].ForeignMemoryMiB = 900 },
+		"offered only whole":    func(n *v1alpha1.GPUNode) { n.Status.Cards[0].Levels.Memory = v1alpha1.MemoryLevelNone },
+	} {
+		t.Run(want, func(t *testing.T) {
+			f, node := newFixture(t), gpuNode("n", 1000)
+			change(node)
+			f.ledger.SetInventory(ledger.NewInventory(node))
+			if reason := f.refusal("n", 500); !strings.Contains(reason, want) {
+				t.Errorf("filter's reason is %q", reason)
+			}
+			if _, err := f.Reserve(f.store(newPod("pod", 500)), "n"); err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("bind's reason is %v", err)
+			}
+			if reason := f.refusal("n", 0); reason != "" {
+				t.Errorf("a pod with no share is refused: %s", reason)
+			}
+		})
+	}
+}
+
+func TestRecordsThatCannotBeReadAreNeverTakenForZero(t *testing.T) {
+	f := newFixture(t)
+	f.addNode("n", 1000)
+	annotated := func(key string) option { return func(pod *corev1.Pod) { pod.Annotations[key] = `{"version":2}` } }
+	unadmitted := func(pod *corev1.Pod) {
+		pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{share.ResourceCompute: resource.MustParse("25")}
+	}
+	for want, spoil := range map[string]option{
+		"version is 2": annotated(share.LimitsAnnotation), "has no annotation": unadmitted, "asks for a share": annotated(share.GPUAnnotation),
+	} {
+		if reason := f.refusal("n", 0, spoil); !strings.Contains(reason, want) || !strings.Contains(reason, "create the pod again") {
+			t.Errorf("the reason is %q, want %q and the fix", reason, want)
+		}
+		if _, err := f.Reserve(f.store(newPod("pod", 0, spoil)), "n"); err == nil {
+			t.Errorf("a pod that %s got a reservation", want)
+		}
+	}
+	f.show(newPod("future", 0, on("n"), annotated(share.AllocationAnnotation)))
+	if reason := f.refusal("n", 1); !strings.Contains(reason, "team/future") {
+		t.Errorf("beside an unreadable allocation the reason is %q", reason)
+	}
+}
+
+func TestThePlainAnnotationsGiveWhatAContainerSees(t *testing.T) {
+	for name, tc := range map[string]struct {
+		level        v1alpha1.MemoryLevel
+		action       v1alpha1.MemoryAction
+		wantFraction string
+	}{
+		"a watchdog":                {level: v1alpha1.MemoryLevelWatchdog, wantFraction: "0.4761"},
+		"the driver's limit":        {level: v1alpha1.MemoryLevelDriver, wantFraction: "1"},
+		"a limit that is only told": {level: v1alpha1.MemoryLevelDriver, action: v1alpha1.MemoryWarn, wantFraction: "0.4761"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, node := newFixture(t), gpuNode("n", 2000, 1000)
+			for i := range node.Status.Cards {
+				node.Status.Cards[i].TotalMemoryMiB += 50
+				node.Status.Cards[i].Levels.Memory = tc.level
+			}
+			f.ledger.SetInventory(ledger.NewInventory(node))
+			got := must(f.reserve(f.store(newPod("pod", 0, limits(share.Limits{
+				Containers:  []share.ContainerLimits{{Name: "main", Share: share.Share{Cards: 2, MemoryFraction: must(share.NewFraction(1, 2))}}},
+				Enforcement: v1alpha1.Enforcement{Memory: tc.action},
+			}))), "n").Annotations())
+			delete(got, share.AllocationAnnotation)
+			want := map[string]string{
+				share.DevicesPrefix + "main":        "n/0,n/1",
+				share.MemoryMiBPrefix + "main":      "500",
+				share.MemoryFractionPrefix + "main": tc.wantFraction,
+			}
+			if diff := cmp.Diff(want, got); diff != "" {
+				t.Errorf("annotations (-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestFilterDecidesAloneUnlessThereArePreferences(t *testing.T) {
+	prefersC := func(pod *corev1.Pod) {
+		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 1, Preference: corev1.NodeSelectorTerm{
+				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{"c"}}},
+			}}},
+		}}
+	}
+	for name, tc := range map[string]struct {
+		options    []option
+		taint      corev1.TaintEffect
+		wantNodes  []string
+		wantScores []int64
+	}{
+		"packing":                  {wantNodes: []string{"b"}, wantScores: []int64{10}},
+		"spreading ties":           {options: []option{func(pod *corev1.Pod) { pod.Spec.SchedulerName = share.ProfileSpread }}, wantNodes: []string{"a"}, wantScores: []int64{10}},
+		"preferred affinity":       {options: []option{prefersC}, wantNodes: []string{"c", "b", "a"}, wantScores: []int64{10, 9, 0}},
+		"a PreferNoSchedule taint": {taint: corev1.TaintEffectPreferNoSchedule, wantNodes: []string{"c", "b", "a"}, wantScores: []int64{0, 10, 0}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			for _, node := range []string{"a", "b", "c"} {
+				f.addNode(node, 1000)
+			}
+			f.ledger.SetNode(newNode("b", corev1.Taint{Effect: tc.taint}))
+			f.show(newPod("first", 300, on("b", 0)))
+			pod := f.store(newPod("pod", 300, tc.options...))
+			nodes := f.Hold(pod, []string{"unknown", "c", "b", "a"}).Nodes
+			var scores []int64
+			for _, host := range f.evaluator.Score(f.ledger.Snapshot(), pod, nodes) {
+				scores = append(scores, host.Score)
+			}
+			if diff := cmp.Diff(tc.wantNodes, nodes) + cmp.Diff(tc.wantScores, scores); diff != "" {
+				t.Errorf("nodes and scores (-want +got):\n%s", diff)
+			}
+		})
+	}
+}

@@ -1,0 +1,155 @@
+package placement
+
+import (
+	"cmp"
+	"iter"
+	"math"
+	"slices"
+
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
+
+	"github.com/gpuslice/gpuslice/extender/internal/ledger"
+	"github.com/gpuslice/gpuslice/extender/internal/pack"
+)
+
+// maxPreemptionCandidates bounds the nodes on which the extender looks for victims by itself. The scheduler's bound is the same.
+const maxPreemptionCandidates = 100
+
+// Result is Filter's answer.
+type Result struct {
+	// Best is nil if no node fits.
+	Best *ledger.NodeInfo
+	// Nodes names the best node alone, or every node that fits if the scheduler has preferences to weigh.
+	Nodes []string
+	// Refusals gives each node's reason, if no node fits.
+	Refusals map[string]string
+	// PreemptionCandidates names refused nodes on which pods of lower priority hold cards.
+	PreemptionCandidates []string
+}
+
+// scoredNode is a node on which a pod fits.
+type scoredNode struct {
+	node     *ledger.NodeInfo
+	affinity int64
+	score    float64
+}
+
+// beats is a total order, since random ties would scatter pods over equal nodes.
+func (s scoredNode) beats(other scoredNode) bool {
+	if other.node == nil {
+		return true
+	}
+	order := cmp.Or(cmp.Compare(s.affinity, other.affinity), cmp.Compare(s.score, other.score))
+	return order > 0 || order == 0 && s.node.Name < other.node.Name
+}
+
+// Filter finds the best of the named nodes for an unbound pod. They have passed the scheduler's own filters.
+func (e *Evaluator) Filter(s *ledger.Snapshot, pod *ledger.Pod, names []string) Result {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if pod.Constraints.Invalid != "" {
+		return e.refuse(s, pod, names)
+	}
+	e.placer(pod).Survey(func(yield func(*pack.Node) bool) {
+		s.Nodes(func(n *ledger.NodeInfo) bool { return n.Inventory == nil || yield(n.View) })
+	})
+
+	var best scoredNode
+	feasible := make([]string, 0, len(names))
+	hasPreferences, affinity := pod.Constraints.HasPreferences, pod.Constraints.AffinityScorer()
+	for _, name := range names {
+		n := s.Node(name)
+		verdict := e.evaluate(pod, n)
+		if verdict.Refused() {
+			continue
+		}
+		feasible = append(feasible, name)
+		hasPreferences = hasPreferences || n.Node != nil && n.Node.PreferNoSchedule
+		if scored := (scoredNode{node: n, affinity: affinity(n.Node), score: verdict.Score}); scored.beats(best) {
+			best = scored
+		}
+	}
+	switch {
+	case best.node == nil:
+		return e.refuse(s, pod, names)
+	case hasPreferences:
+		return Result{Best: best.node, Nodes: feasible}
+	}
+	return Result{Best: best.node, Nodes: []string{best.node.Name}}
+}
+
+func (e *Evaluator) evaluate(pod *ledger.Pod, n *ledger.NodeInfo) pack.Verdict {
+	return e.placer(pod).Judge(pod.Demand, e.view(pod, n, nil))
+}
+
+// refuse explains why a pod fits on none of the named nodes.
+func (e *Evaluator) refuse(s *ledger.Snapshot, pod *ledger.Pod, names []string) Result {
+	result := Result{Nodes: []string{}, Refusals: make(map[string]string, len(names))}
+	var reasons pack.Reasons
+	refusals := make([]pack.Refusal, len(names))
+	for i, name := range names {
+		n := s.Node(name)
+		if reason := cmp.Or(pod.Constraints.Invalid, n.Unavailable()); reason != "" {
+			result.Refusals[name] = reason
+			continue
+		}
+		refusals[i] = e.evaluate(pod, n).Refusal
+		reasons.Add(refusals[i])
+		if refusals[i].Resolvable && len(result.PreemptionCandidates) < maxPreemptionCandidates &&
+			slices.ContainsFunc(n.Pods, func(p *ledger.Pod) bool { return canPreempt(pod, p) }) {
+			result.PreemptionCandidates = append(result.PreemptionCandidates, n.Name)
+		}
+	}
+	for i, refusal := range refusals {
+		if refusal.Refused() {
+			result.Refusals[names[i]] = reasons.Text(refusal)
+		}
+	}
+	return result
+}
+
+// Score rates the named nodes, in their order. Only the node on which the pod has a hold gets the top score.
+func (e *Evaluator) Score(s *ledger.Snapshot, pod *ledger.Pod, names []string) extenderv1.HostPriorityList {
+	const top = extenderv1.MaxExtenderPriority
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	list, verdicts := make(extenderv1.HostPriorityList, len(names)), make([]pack.Verdict, len(names))
+	worst, best := math.Inf(1), math.Inf(-1)
+	for i, name := range names {
+		n := s.Node(name)
+		list[i].Host, verdicts[i] = name, e.evaluate(pod, n)
+		if n.Assumes(pod.UID) {
+			list[i].Score = top
+		} else if !verdicts[i].Refused() {
+			worst, best = min(worst, verdicts[i].Score), max(best, verdicts[i].Score)
+		}
+	}
+	for i, verdict := range verdicts {
+		if list[i].Score != top && !verdict.Refused() && best > worst {
+			list[i].Score = int64(float64(top-1) * (verdict.Score - worst) / (best - worst))
+		}
+	}
+	return list
+}
+
+// FindNode returns the best of the named nodes, bar the exceptions, that has room for a share pod,
+// or nil. The scheduler has not filtered them, so it checks selectors, taints, CPU and memory too.
+func (e *Evaluator) FindNode(s *ledger.Snapshot, pod *ledger.Pod, names iter.Seq[string], except []string) *ledger.NodeInfo {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var best scoredNode
+	matches, affinity := pod.Constraints.NodeMatcher(), pod.Constraints.AffinityScorer()
+	for name := range names {
+		n := s.Node(name)
+		if n.Inventory == nil || slices.Contains(except, name) {
+			continue
+		}
+		view := e.view(pod, n, nil)
+		if verdict := e.placer(pod).Judge(pod.Demand, view); !verdict.Refused() && view.Hosts(pod.Demand) {
+			if scored := (scoredNode{node: n, affinity: affinity(n.Node), score: verdict.Score}); scored.beats(best) && matches(n.Node) {
+				best = scored
+			}
+		}
+	}
+	return best.node
+}
