@@ -2,8 +2,7 @@ package webhook
 
 import (
 	"errors"
-	"fmt"
-	"maps"
+	"os"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/webhook/internal/admit"
@@ -21,7 +21,7 @@ import (
 
 const configurationKind = "WebhookConfiguration"
 
-// configuration is the webhook's file.
+// configuration is the content of the webhook's configuration file.
 type configuration struct {
 	metav1.TypeMeta `json:",inline"`
 	HandOver        mutate.HandOver `json:"handOver"`
@@ -43,6 +43,20 @@ func defaultConfiguration() *configuration {
 	}
 	c.Spark.Groups = []string{"sparkoperator.k8s.io"}
 	return c
+}
+
+func loadConfiguration(file string) (*configuration, error) {
+	if file == "" {
+		return defaultConfiguration(), nil
+	}
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	if text, err = yaml.YAMLToJSONStrict(text); err != nil {
+		return nil, err
+	}
+	return parseConfiguration(text)
 }
 
 // parseConfiguration reads JSON strictly, and reports every problem at once.
@@ -67,7 +81,7 @@ func (c *configuration) validate() field.ErrorList {
 	}
 	name := func(at *field.Path, value, what string) {
 		if len(validation.IsDNS1123Subdomain(value)) > 0 {
-			problems = append(problems, field.Invalid(at, value, fmt.Sprintf("write the name of %s", what)))
+			problems = append(problems, field.Invalid(at, value, "write the name of "+what))
 		}
 	}
 	oneOf(field.NewPath("apiVersion"), c.APIVersion, v1alpha1.GroupVersion.String())
@@ -89,23 +103,15 @@ func (c *configuration) defaults() *policy.Policy {
 	return policy.CompileDefaults(&c.Defaults, field.NewPath("defaults"))
 }
 
-var (
-	podKind    = schema.GroupKind{Kind: "Pod"}
-	policyKind = schema.GroupKind{Group: v1alpha1.GroupVersion.Group, Kind: "GPUPolicy"}
-)
+var policyKind = schema.GroupKind{Group: v1alpha1.GroupVersion.Group, Kind: "GPUPolicy"}
 
-// kinds returns what admits each kind. The chart's webhook configurations list the same.
+// kinds returns the code that admits each kind. The chart's webhook configurations list the same kinds.
 func (c *configuration) kinds() map[schema.GroupKind]admit.Kind {
-	kinds := map[schema.GroupKind]admit.Kind{
-		podKind:                              admit.Pod{},
-		policyKind:                           admit.GPUPolicy{},
-		{Group: "apps", Kind: "Deployment"}:  admit.Workload{},
-		{Group: "apps", Kind: "StatefulSet"}: admit.Workload{},
-		{Group: "apps", Kind: "DaemonSet"}:   admit.Workload{},
-		{Group: "apps", Kind: "ReplicaSet"}:  admit.Workload{},
-		{Group: "batch", Kind: "Job"}:        admit.Workload{},
-		{Group: "batch", Kind: "CronJob"}:    admit.Workload{},
+	kinds := spark.Kinds(c.Spark.Groups)
+	kinds[schema.GroupKind{Kind: "Pod"}] = admit.Pod{}
+	kinds[policyKind] = admit.GPUPolicy{}
+	for _, workload := range []string{"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch", "CronJob.batch"} {
+		kinds[schema.ParseGroupKind(workload)] = admit.Workload{}
 	}
-	maps.Copy(kinds, spark.Kinds(c.Spark.Groups, nil))
 	return kinds
 }

@@ -78,7 +78,7 @@ func (in *input) explain(object *manifest.Object, kinds map[schema.GroupKind]adm
 	e.Before, e.After = object.JSON, object.JSON
 	kind, known := kinds[object.GroupVersionKind().GroupKind()]
 	if !known {
-		// Pasted text can bring wide letters, or the end of its sentence.
+		// Warn of a near miss: pasted text can hold full-width letters or a trailing full stop.
 		meant := strings.TrimFunc(norm.NFKC.String(object.Kind), unicode.IsPunct)
 		for name := range kinds {
 			if strings.EqualFold(name.Kind, meant) && (name.Kind != object.Kind || !strings.Contains(object.APIVersion, "/")) {
@@ -141,21 +141,21 @@ func newExplainer(object *manifest.Object) *explainer {
 	return &explainer{object: object, Explanation: Explanation{Object: mutate.Printable(strings.TrimSpace(object.Kind + " " + object.Name))}}
 }
 
-// admit takes the object through both entries, as an API server would.
+// admit takes the object through mutation and then validation, as an API server would.
 func (e *explainer) admit(kind admit.Kind, request admit.Request) error {
-	for _, decide := range []step{admit.Kind.Mutate, admit.Kind.Validate} {
-		verdict, err := decide(kind, request)
+	for _, decide := range []phase{admit.Kind.Mutate, admit.Kind.Validate} {
+		response, err := decide(kind, request)
 		if err != nil {
 			return err
 		}
-		for _, warning := range verdict.Warnings {
+		for _, warning := range response.Warnings {
 			e.warn("", warning)
 		}
-		if e.refuse(verdict.Refusals); len(e.Refusals) > 0 {
+		if e.refuse(response.Refusals); len(e.Refusals) > 0 {
 			e.After = nil
 			return nil
 		}
-		if request.Object, err = verdict.Apply(request.Object); err != nil {
+		if request.Object, err = response.Apply(request.Object); err != nil {
 			return err
 		}
 	}
@@ -164,13 +164,13 @@ func (e *explainer) admit(kind admit.Kind, request admit.Request) error {
 }
 
 func (e *explainer) warn(path, text string) {
-	if warning := fmt.Sprintf("%s: %s: %s", e.object.Place(path), e.Object, mutate.Printable(text)); !slices.Contains(e.Warnings, warning) {
+	if warning := fmt.Sprintf("%s: %s: %s", e.object.Position(path), e.Object, mutate.Printable(text)); !slices.Contains(e.Warnings, warning) {
 		e.Warnings = append(e.Warnings, warning)
 	}
 }
 
 func (e *explainer) refuse(refusals field.ErrorList) {
 	for _, refusal := range refusals {
-		e.Refusals = append(e.Refusals, fmt.Sprintf("%s: %s is refused: %s", e.object.Place(refusal.Field), e.Object, mutate.Printable(refusal.Error())))
+		e.Refusals = append(e.Refusals, fmt.Sprintf("%s: %s is refused: %s", e.object.Position(refusal.Field), e.Object, mutate.Printable(refusal.Error())))
 	}
 }

@@ -14,19 +14,19 @@ import (
 	"github.com/gpuslice/gpuslice/webhook/internal/policy"
 )
 
-// input is what Explain was given: the stand-in for a cluster, and the objects to admit to it.
+// input is what Explain was given: the configuration and policies that a cluster would hold, and the objects to admit.
 type input struct {
 	configuration *configuration
 	configuredBy  *manifest.Object
-	policies      []*givenPolicy
+	policies      []*inputPolicy
 	objects       []*manifest.Object
 }
 
-type givenPolicy struct {
+type inputPolicy struct {
 	*manifest.Object
 	compiled *policy.Policy
-	// met is true once an object has been in its namespace.
-	met bool
+	// used is true once an object in its namespace has been explained.
+	used bool
 }
 
 func (in *input) add(object *manifest.Object) error {
@@ -39,7 +39,7 @@ func (in *input) add(object *manifest.Object) error {
 	case kind.Kind != configurationKind:
 		return object.Errorf("kind", "%s has no kind %q: write GPUPolicy or %s", kind.Group, kind.Kind, configurationKind)
 	case in.configuredBy != nil:
-		return object.Errorf("", "there is also a %s at %s: give only one", configurationKind, in.configuredBy.Place(""))
+		return object.Errorf("", "there is also a %s at %s: give only one", configurationKind, in.configuredBy.Position(""))
 	}
 	c, err := parseConfiguration(object.JSON)
 	if err != nil {
@@ -65,36 +65,36 @@ func (in *input) addPolicy(object *manifest.Object) error {
 	}
 	for _, other := range in.policies {
 		if other.Name == object.Name && other.Namespace == object.Namespace {
-			unknown = append(unknown, object.Errorf("metadata.name", "GPUPolicy %s is also at %s: give only one", object.Name, other.Place("")))
+			unknown = append(unknown, object.Errorf("metadata.name", "GPUPolicy %s is also at %s: give only one", object.Name, other.Position("")))
 		}
 	}
-	in.policies = append(in.policies, &givenPolicy{Object: object, compiled: policy.Compile(&p)})
+	in.policies = append(in.policies, &inputPolicy{Object: object, compiled: policy.Compile(&p)})
 	return errors.Join(unknown...)
 }
 
 // policiesOf returns the policies of an object's namespace. A missing namespace
 // stands for kubectl's current one, which is unknown here, so it matches any.
 func (in *input) policiesOf(object *manifest.Object) (policy.Set, error) {
-	var policies []*policy.Policy
+	policies := []*policy.Policy{in.configuration.defaults()}
 	namespace := object.Namespace
 	for _, p := range in.policies {
 		if namespace = cmp.Or(namespace, p.Namespace); p.Namespace == "" || p.Namespace == namespace {
-			policies, p.met = append(policies, p.compiled), true
+			policies, p.used = append(policies, p.compiled), true
 		} else if object.Namespace == "" {
-			return policy.Set{}, object.Errorf("metadata", "%s %s names no namespace, and there are policies for %s and %s: pick one with --namespace",
+			return nil, object.Errorf("metadata", "%s %s names no namespace, and there are policies for %s and %s: pick one with --namespace",
 				object.Kind, object.Name, namespace, p.Namespace)
 		}
 	}
-	return policy.NewSet(in.configuration.defaults(), policies...), nil
+	return policy.NewSet(policies...), nil
 }
 
-// explainPolicies tells of the policies that had no effect.
+// explainPolicies reports the policies that are invalid or apply to nothing.
 func (in *input) explainPolicies() []Explanation {
 	var explanations []Explanation
 	for _, p := range in.policies {
 		e := newExplainer(p.Object)
 		e.refuse(p.compiled.Problems())
-		if !p.met && p.Namespace != "" && len(in.objects) > 0 {
+		if !p.used && p.Namespace != "" && len(in.objects) > 0 {
 			e.warn("metadata.namespace", fmt.Sprintf("it applies to nothing here, as no pod or workload is in its namespace %s", p.Namespace))
 		}
 		explanations = append(explanations, e.Explanation)

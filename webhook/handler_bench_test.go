@@ -84,8 +84,8 @@ spec:
 status: {}
 `
 
-// crowdedAdmitter has 100 policies in the namespace, all of which cover the pod.
-func crowdedAdmitter() *admitter {
+// admitterWithManyPolicies has 100 policies in the namespace, all of which cover the pod.
+func admitterWithManyPolicies() *admitter {
 	a := newAdmitter(defaultConfiguration())
 	for i := range 100 {
 		a.addPolicy(fmt.Sprint("p", i), fmt.Sprintf(`{priority: %d, selector: {matchLabels: {app: infer}}, dialects: [hami, kai],
@@ -97,7 +97,7 @@ func crowdedAdmitter() *admitter {
 
 // measure times the whole of a route: from the request's bytes to the answer's.
 func measure(b *testing.B, a *admitter, path string, body []byte, wantPatch bool) {
-	if answer := a.ask(path, body); !answer.Allowed || (answer.Patch != nil) != wantPatch {
+	if answer := a.respond(path, body); !answer.Allowed || (answer.Patch != nil) != wantPatch {
 		b.Fatalf("got %v, with a patch of %d bytes", answer.Result, len(answer.Patch))
 	}
 	route := a.routes()[path]
@@ -116,7 +116,7 @@ func measure(b *testing.B, a *admitter, path string, body []byte, wantPatch bool
 }
 
 func BenchmarkHandler(b *testing.B) {
-	a := crowdedAdmitter()
+	a := admitterWithManyPolicies()
 	plain := strings.NewReplacer(`, nvidia.com/gpu: "1"`, "", "log-shipper", "shipper", "gke-gcsfuse/", "").Replace(typicalPod)
 	b.Run("mutate", func(b *testing.B) { measure(b, a, "/mutate", review(typicalPod), true) })
 	b.Run("validate", func(b *testing.B) { measure(b, a, "/validate", review(a.admitted(typicalPod)), false) })
@@ -125,7 +125,7 @@ func BenchmarkHandler(b *testing.B) {
 
 // BenchmarkHandlerBySize grows the pod to the API server's limit of 3 MiB, in each of the lists that the rules walk.
 func BenchmarkHandlerBySize(b *testing.B) {
-	a := crowdedAdmitter()
+	a := admitterWithManyPolicies()
 	for _, list := range []struct{ name, opening, item string }{
 		{"containers", `"containers":[`, `{"name":"log-%07d","image":"registry.example/shipper:3.1","resources":{}},`},
 		{"variables", `"env":[`, `{"name":"VARIABLE_%07d","value":"value"},`},

@@ -3,13 +3,17 @@ package webhook
 import (
 	"bytes"
 	"encoding/json"
+	"io"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
 
+	"gomodules.xyz/jsonpatch/v2"
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
@@ -41,21 +45,22 @@ func review(object string, old ...string) []byte {
 
 func post(route http.Handler, body []byte) *httptest.ResponseRecorder {
 	request := must(http.NewRequest(http.MethodPost, "/", bytes.NewReader(body)))
+	request.Header.Set("Content-Type", "application/json")
 	recorder := httptest.NewRecorder()
 	route.ServeHTTP(recorder, request)
 	return recorder
 }
 
-func (a *admitter) ask(path string, body []byte) *admissionv1.AdmissionResponse {
+func (a *admitter) respond(path string, body []byte) *admissionv1.AdmissionResponse {
 	var answer admissionv1.AdmissionReview
 	must(0, json.Unmarshal(post(a.routes()[path], body).Body.Bytes(), &answer))
 	return answer.Response
 }
 
 func (a *admitter) admitted(object string) string {
-	var verdict admit.Verdict
-	must(0, json.Unmarshal(a.ask("/mutate", review(object)).Patch, &verdict.Patch))
-	return string(must(verdict.Apply(must(yaml.YAMLToJSON([]byte(object))))))
+	var response admit.Response
+	must(0, json.Unmarshal(a.respond("/mutate", review(object)).Patch, &response.Patch))
+	return string(must(response.Apply(must(yaml.YAMLToJSON([]byte(object))))))
 }
 
 func (a *admitter) addPolicy(name, spec string) {
@@ -67,12 +72,12 @@ func (a *admitter) addPolicy(name, spec string) {
 func TestOwnOutputGetsAnEmptyPatch(t *testing.T) {
 	a := newAdmitter(defaultConfiguration())
 	output := a.admitted(sharePod)
-	if answer := a.ask("/mutate", review(output)); !answer.Allowed || answer.Patch != nil {
+	if answer := a.respond("/mutate", review(output)); !answer.Allowed || answer.Patch != nil {
 		t.Errorf("as a create: %v, with the patch %s", answer.Result, answer.Patch)
 	}
 	a.addPolicy("later", "{share: {max: {cards: 0}}, placement: {tolerations: [{key: a}]}}")
 	for _, path := range []string{"/mutate", "/validate"} {
-		if answer := a.ask(path, review(output, output)); !answer.Allowed || answer.Patch != nil {
+		if answer := a.respond(path, review(output, output)); !answer.Allowed || answer.Patch != nil {
 			t.Errorf("as an update to %s: %v, with the patch %s", path, answer.Result, answer.Patch)
 		}
 	}
@@ -82,7 +87,7 @@ func TestValidationRefusesWhatMutationWouldStillChange(t *testing.T) {
 	a := newAdmitter(defaultConfiguration())
 	output := a.admitted(sharePod)
 	a.addPolicy("sizes", "sidecars: [{name: main, requests: {cpu: 1}}]")
-	if answer := a.ask("/validate", review(output)); !answer.Allowed {
+	if answer := a.respond("/validate", review(output)); !answer.Allowed {
 		t.Errorf("a pod that lacks only a default size is refused: %v", answer.Result)
 	}
 	for name, pod := range map[string]string{
@@ -91,9 +96,9 @@ func TestValidationRefusesWhatMutationWouldStillChange(t *testing.T) {
 		"an allocation":     strings.Replace(output, `"annotations":{`, `"annotations":{"gpuslice.dev/allocation":"x",`, 1),
 		"a late container":  strings.Replace(output, `"containers":[`, `"containers":[{"name":"late"},`, 1),
 		"all of the cards":  strings.Replace(output, `"void"`, `"all"`, 1),
-		"a stock scheduler": strings.Replace(output, `"schedulerName":"gpuslice"`, `"schedulerName":"default-scheduler"`, 1),
+		"another scheduler": strings.Replace(output, `"schedulerName":"gpuslice"`, `"schedulerName":"default-scheduler"`, 1),
 	} {
-		if answer := a.ask("/validate", review(pod)); answer.Allowed || !strings.Contains(answer.Result.Message, "lacks this change") {
+		if answer := a.respond("/validate", review(pod)); answer.Allowed || !strings.Contains(answer.Result.Message, "lacks this change") {
 			t.Errorf("%s: got %v", name, answer.Result)
 		}
 	}
@@ -116,12 +121,12 @@ func TestAWorkloadIsCheckedOnlyWhenItsTemplateChanges(t *testing.T) {
 		"a finalizer gone":  {review(deployment("", "1", sharePod), old), true},
 		"while it is going": {review(deployment(`deletionTimestamp: "2026-01-01T00:00:00Z"`, "1", edited), old), true},
 	} {
-		if answer := a.ask("/validate", tc.body); answer.Allowed != tc.allowed {
+		if answer := a.respond("/validate", tc.body); answer.Allowed != tc.allowed {
 			t.Errorf("%s: got %v", name, answer.Result)
 		}
 	}
 	a.policies.put(client.ObjectKey{Namespace: "team", Name: "none"}, nil)
-	if answer := a.ask("/validate", review(old)); !answer.Allowed {
+	if answer := a.respond("/validate", review(old)); !answer.Allowed {
 		t.Errorf("a deleted policy still refuses: %v", answer.Result)
 	}
 }
@@ -129,10 +134,10 @@ func TestAWorkloadIsCheckedOnlyWhenItsTemplateChanges(t *testing.T) {
 func TestABadRequestGetsAClearError(t *testing.T) {
 	a := newAdmitter(defaultConfiguration())
 	for want, body := range map[string][]byte{
-		"no AdmissionReview": []byte("{"),
-		"has no request":     []byte("{}"),
-		"too large":          make([]byte, 8<<20),
-		"spec.containers":    review("{apiVersion: v1, kind: Pod, spec: {containers: 1}}"),
+		"json parse error": []byte("{"),
+		"has no request":   []byte("{}"),
+		"too large":        make([]byte, 8<<20),
+		"spec.containers":  review("{apiVersion: v1, kind: Pod, spec: {containers: 1}}"),
 	} {
 		if answer := post(a.routes()["/mutate"], body); answer.Code/100 != 4 || !strings.Contains(answer.Body.String(), want) {
 			t.Errorf("got %d %s, want an error with %q", answer.Code, answer.Body, want)
@@ -140,8 +145,53 @@ func TestABadRequestGetsAClearError(t *testing.T) {
 	}
 }
 
+// faultyKind fails in both phases.
+type faultyKind func() error
+
+func (f faultyKind) Mutate(admit.Request) (admit.Response, error)   { return admit.Response{}, f() }
+func (f faultyKind) Validate(admit.Request) (admit.Response, error) { return admit.Response{}, f() }
+
+// unencodableKind returns a patch that has no JSON.
+type unencodableKind struct{ admit.Pod }
+
+func (unencodableKind) Mutate(admit.Request) (admit.Response, error) {
+	return admit.Response{Patch: []jsonpatch.Operation{jsonpatch.NewOperation("add", "/spec", math.NaN())}}, nil
+}
+
+// The API server applies the failure policy to an HTTP error, and never to a denial.
+func TestAFaultIsAnHTTPErrorAndNotADenial(t *testing.T) {
+	for name, tc := range map[string]struct {
+		kind  admit.Kind
+		paths []string
+		want  int
+	}{
+		"a panic":                        {faultyKind(func() error { panic("a bug") }), []string{"/mutate", "/validate"}, http.StatusInternalServerError},
+		"an error":                       {faultyKind(func() error { return io.ErrUnexpectedEOF }), []string{"/mutate", "/validate"}, http.StatusBadRequest},
+		"a patch that cannot be encoded": {unencodableKind{}, []string{"/mutate"}, http.StatusInternalServerError},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := newAdmitter(defaultConfiguration())
+			a.kinds[schema.GroupKind{Kind: "Pod"}] = tc.kind
+			// A large object takes a lock, which the fault must release for the next request.
+			large := review(strings.Replace(sharePod, "main", strings.Repeat("a", largeObjectSize), 1))
+			for _, path := range tc.paths {
+				if answer := post(a.routes()[path], large); answer.Code != tc.want {
+					t.Errorf("%s: got %d %s, want %d", path, answer.Code, answer.Body, tc.want)
+				}
+			}
+		})
+	}
+}
+
+func TestARefusalIsADenialThatNamesTheField(t *testing.T) {
+	answer := newAdmitter(defaultConfiguration()).respond("/mutate", review(strings.Replace(sharePod, "0.5", "1.5", 1)))
+	if answer.Allowed || answer.UID != "1" || answer.Result.Details.Causes[0].Field != "metadata.annotations[gpuslice.dev/gpu]" {
+		t.Errorf("got %v", answer)
+	}
+}
+
 func FuzzRoute(f *testing.F) {
-	a := crowdedAdmitter()
+	a := admitterWithManyPolicies()
 	f.Add(review(typicalPod))
 	f.Add(review(sharePod, sharePod))
 	f.Fuzz(func(t *testing.T, body []byte) {

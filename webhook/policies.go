@@ -2,8 +2,8 @@ package webhook
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
@@ -19,24 +19,21 @@ import (
 	"github.com/gpuslice/gpuslice/webhook/internal/policy"
 )
 
-// policyStore follows the watch on GPUPolicies, and keeps each namespace's compiled and ranked.
+var errNotSynced = errors.New("the policies are not loaded yet")
+
+// policyStore holds each namespace's policies, compiled and ranked. An informer keeps it current.
 type policyStore struct {
-	defaults *policy.Policy
+	// defaults is the set of a namespace that has no GPUPolicy.
+	defaults policy.Set
 	// synced reports whether the first list has been stored.
 	synced func() bool
 
-	mu       sync.RWMutex
-	compiled map[string]map[string]*policy.Policy
-	sets     map[string]policy.Set
+	mu   sync.RWMutex
+	sets map[string]policy.Set
 }
 
 func newPolicyStore(defaults *policy.Policy) *policyStore {
-	return &policyStore{
-		defaults: defaults,
-		synced:   func() bool { return true },
-		compiled: map[string]map[string]*policy.Policy{},
-		sets:     map[string]policy.Set{},
-	}
+	return &policyStore{defaults: policy.NewSet(defaults), synced: func() bool { return true }, sets: map[string]policy.Set{}}
 }
 
 func (s *policyStore) in(namespace string) policy.Set {
@@ -45,24 +42,15 @@ func (s *policyStore) in(namespace string) policy.Set {
 	if set, found := s.sets[namespace]; found {
 		return set
 	}
-	return policy.NewSet(s.defaults)
+	return s.defaults
 }
 
-// put stores a policy under the key, or forgets the key if compiled is nil.
+// put stores a policy, or deletes it if compiled is nil. The informer is its only caller, so calls never overlap.
 func (s *policyStore) put(key client.ObjectKey, compiled *policy.Policy) {
+	set := s.in(key.Namespace).Replace(key.Name, compiled)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	byName := s.compiled[key.Namespace]
-	if byName == nil {
-		byName = map[string]*policy.Policy{}
-		s.compiled[key.Namespace] = byName
-	}
-	if byName[key.Name] = compiled; compiled == nil {
-		delete(byName, key.Name)
-	}
-	s.sets[key.Namespace] = policy.NewSet(s.defaults, slices.Collect(maps.Values(byName))...)
-	if len(byName) == 0 {
-		delete(s.compiled, key.Namespace)
+	if s.sets[key.Namespace] = set; len(set) == len(s.defaults) {
 		delete(s.sets, key.Namespace)
 	}
 }
@@ -85,7 +73,7 @@ func (s *policyStore) OnDelete(object any) {
 }
 
 // statusWriter reconciles a namespace at a time, as a policy's status depends
-// on its neighbours. Every replica comes to the same result, so none has to lead.
+// on the others there. Every replica computes the same status, so there is no leader election.
 type statusWriter struct {
 	client client.Client
 }
@@ -99,7 +87,7 @@ func (w statusWriter) Reconcile(ctx context.Context, request reconcile.Request) 
 	for i := range list.Items {
 		compiled[i] = policy.Compile(&list.Items[i])
 	}
-	set := policy.NewSet(nil, compiled...)
+	set := policy.NewSet(compiled...)
 	for i := range list.Items {
 		p := &list.Items[i]
 		status := statusOf(p, compiled[i], set)
@@ -107,7 +95,7 @@ func (w statusWriter) Reconcile(ctx context.Context, request reconcile.Request) 
 			continue
 		}
 		p.Status = status
-		// After a conflict, the write that won brings the namespace here again.
+		// After a conflict, the other writer's update triggers another reconcile.
 		if err := w.client.Status().Update(ctx, p); apierrors.IsConflict(err) {
 			return reconcile.Result{}, nil
 		} else if client.IgnoreNotFound(err) != nil {

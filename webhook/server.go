@@ -7,9 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -33,11 +31,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
-	"sigs.k8s.io/yaml"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/webhook/internal/certificate"
-	"github.com/gpuslice/gpuslice/webhook/internal/spark"
 )
 
 // Options says where the webhook listens and which objects are its own.
@@ -73,23 +69,25 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", options.ConfigFile, err)
 	}
-	keeper := &certificate.Keeper{Clock: clock.RealClock{}, Issue: options.IssueCertificate, Names: certificate.Names{
+	rotator := &certificate.Rotator{
+		Clock:         clock.RealClock{},
 		Secret:        client.ObjectKey{Namespace: options.Namespace, Name: options.Secret},
 		Configuration: options.WebhookConfiguration,
 		Host:          options.Service + "." + options.Namespace + ".svc",
-	}}
-	mgr, err := newManager(cluster, options, keeper)
+		Issue:         options.IssueCertificate,
+	}
+	mgr, err := newManager(cluster, options, rotator)
 	if err != nil {
 		return err
 	}
-	keeper.Client = mgr.GetClient()
+	rotator.Client = mgr.GetClient()
 	a := newAdmitter(c)
-	maps.Copy(a.kinds, spark.Kinds(c.Spark.Groups, newSparkCRDs(ctx, mgr.GetAPIReader()).outdated))
+	a.sparkCRDs.reader = mgr.GetAPIReader()
 	for path, route := range a.routes() {
 		mgr.GetWebhookServer().Register(path, route)
 	}
 	if err := errors.Join(
-		watchCertificate(mgr, keeper),
+		watchCertificate(mgr, rotator),
 		watchPolicies(ctx, mgr, a.policies),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("listening", mgr.GetWebhookServer().StartedChecker()),
@@ -100,21 +98,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	return mgr.Start(ctx)
 }
 
-func loadConfiguration(file string) (*configuration, error) {
-	if file == "" {
-		return defaultConfiguration(), nil
-	}
-	text, err := os.ReadFile(file)
-	if err != nil {
-		return nil, err
-	}
-	if text, err = yaml.YAMLToJSONStrict(text); err != nil {
-		return nil, err
-	}
-	return parseConfiguration(text)
-}
-
-func newManager(cluster *rest.Config, options Options, keeper *certificate.Keeper) (manager.Manager, error) {
+func newManager(cluster *rest.Config, options Options, rotator *certificate.Rotator) (manager.Manager, error) {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, admissionv1.AddToScheme, apiextensionsv1.AddToScheme, v1alpha1.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
@@ -137,13 +121,14 @@ func newManager(cluster *rest.Config, options Options, keeper *certificate.Keepe
 		WebhookServer: ctrlwebhook.NewServer(ctrlwebhook.Options{
 			Host:    options.Host,
 			Port:    options.Port,
-			TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = keeper.GetCertificate }},
+			TLSOpts: []func(*tls.Config){func(c *tls.Config) { c.GetCertificate = rotator.GetCertificate }},
 		}),
 	})
 }
 
-func watchCertificate(mgr manager.Manager, keeper *certificate.Keeper) error {
-	whole := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
+func watchCertificate(mgr manager.Manager, rotator *certificate.Rotator) error {
+	// The rotator reconciles its three objects together, so every event maps to one key.
+	singleKey := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
 	atStart := source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 		queue.Add(reconcile.Request{})
 		return nil
@@ -151,16 +136,16 @@ func watchCertificate(mgr manager.Manager, keeper *certificate.Keeper) error {
 	expiry := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "gpuslice_webhook_certificate_expiry_timestamp_seconds",
 		Help: "When the served certificate ends, or 0 if there is none.",
-	}, func() float64 { return float64(max(keeper.Expiry().Unix(), 0)) })
+	}, func() float64 { return float64(max(rotator.Expiry().Unix(), 0)) })
 	return errors.Join(
 		builder.ControllerManagedBy(mgr).Named("certificate").
-			Watches(&corev1.Secret{}, whole).
-			Watches(&admissionv1.MutatingWebhookConfiguration{}, whole).
-			Watches(&admissionv1.ValidatingWebhookConfiguration{}, whole).
+			Watches(&corev1.Secret{}, singleKey).
+			Watches(&admissionv1.MutatingWebhookConfiguration{}, singleKey).
+			Watches(&admissionv1.ValidatingWebhookConfiguration{}, singleKey).
 			WatchesRawSource(atStart).
 			WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](100*time.Millisecond, 10*time.Second)}).
-			Complete(keeper),
-		mgr.AddReadyzCheck("certificate", keeper.Ready),
+			Complete(rotator),
+		mgr.AddReadyzCheck("certificate", rotator.Ready),
 		metrics.Registry.Register(expiry),
 	)
 }
@@ -175,11 +160,11 @@ func watchPolicies(ctx context.Context, mgr manager.Manager, store *policyStore)
 		return err
 	}
 	store.synced = registration.HasSynced
-	itsNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, p client.Object) []reconcile.Request {
+	byNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, p client.Object) []reconcile.Request {
 		return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: p.GetNamespace()}}}
 	})
 	return errors.Join(
-		builder.ControllerManagedBy(mgr).Named("policy-status").Watches(&v1alpha1.GPUPolicy{}, itsNamespace).Complete(statusWriter{mgr.GetClient()}),
+		builder.ControllerManagedBy(mgr).Named("policy-status").Watches(&v1alpha1.GPUPolicy{}, byNamespace).Complete(statusWriter{mgr.GetClient()}),
 		mgr.AddReadyzCheck("policies", func(*http.Request) error {
 			if !store.synced() {
 				return errNotSynced

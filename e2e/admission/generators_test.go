@@ -52,8 +52,8 @@ var (
 		"{matchExpressions: [{key: zone, operator: In, values: [a, b]}]}", "{matchExpressions: [{key: zone, operator: Exists}, {key: cores, operator: Gt, values: ['8']}]}",
 		"{matchFields: [{key: metadata.name, operator: In, values: [node]}]}", "{matchExpressions: [{key: gpuslice.dev/enabled, operator: In, values: ['true']}]}",
 	}
-	// ladders holds amounts in rising order.
-	ladders = map[string][]string{"cpu": {"50m", "300m", "1", "4", "8"}, "memory": {"32Mi", "200Mi", "1Gi", "8Gi", "16Gi"}}
+	// amounts holds the quantities of each resource, in rising order.
+	amounts = map[string][]string{"cpu": {"50m", "300m", "1", "4", "8"}, "memory": {"32Mi", "200Mi", "1Gi", "8Gi", "16Gi"}}
 )
 
 func someOf(t *rapid.T, choices []string, least int) string {
@@ -70,8 +70,8 @@ func nodeAffinity(t *rapid.T, terms []string) string {
 func rising(t *rapid.T, resource string, formats ...string) (members []string) {
 	step := 0
 	for _, format := range formats {
-		step = rapid.IntRange(step, len(ladders[resource])-1).Draw(t, "step")
-		members = append(members, oneOf(t, "", fmt.Sprintf(format, ladders[resource][step])))
+		step = rapid.IntRange(step, len(amounts[resource])-1).Draw(t, "step")
+		members = append(members, oneOf(t, "", fmt.Sprintf(format, amounts[resource][step])))
 	}
 	return members
 }

@@ -54,7 +54,7 @@ func register(t *testing.T, order string, edit func(*corev1.Pod)) string {
 		server.Close()
 	})
 	harness.Eventually(t, "the API server to call the injector", func(ctx context.Context) error {
-		if pod, err := try(ctx, harness.Pod(namespace, "probe", "")); err != nil || pod.Labels["seen"] != "" {
+		if pod, err := dryRun(ctx, harness.Pod(namespace, "probe", "")); err != nil || pod.Labels["seen"] != "" {
 			return err
 		}
 		return errors.New("it did not")
@@ -141,7 +141,7 @@ func TestSidecarsComeOutTheSameWhicheverWebhookRunsFirst(t *testing.T) {
 				what := tc.sidecar + " with {" + tc.annotations + "}"
 				pod := harness.Pod(namespace, tc.sidecar, "0.25")
 				maps.Copy(pod.Annotations, parse[map[string]string]("{"+tc.annotations+"}"))
-				c, warnings := listeningClient(t)
+				c, warnings := clientWithWarnings(t)
 				err := c.Create(t.Context(), pod, client.DryRunAll)
 				if tc.refusal != "" {
 					expectError(t, what, err, tc.refusal)
@@ -166,7 +166,7 @@ func TestAGPUThatAnotherWebhookAddsBecomesAShare(t *testing.T) {
 			pod.Spec.Containers[0].Resources.Limits = parse[corev1.ResourceList]("nvidia.com/gpu: 1")
 		})
 		applyPolicy(t, namespace, "thirds", "share: {default: {gpu: 1/3}}")
-		pod, err := try(t.Context(), harness.Pod(namespace, "p", ""))
+		pod, err := dryRun(t.Context(), harness.Pod(namespace, "p", ""))
 		harness.Must(t, err)
 		expect(t, "the share when the other runs "+order, "33.3% of a card", shareOf(t, pod))
 	}

@@ -33,7 +33,7 @@ func BenchmarkPodCreate(b *testing.B) {
 		}
 		return err
 	})
-	awaitUnadmitted(b)
+	awaitExcludedNamespace(b)
 
 	cases := map[string]*corev1.Pod{
 		"without": limitedPod(metav1.NamespaceSystem, "", "nvidia.com/gpu: 1"),

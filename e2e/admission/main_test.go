@@ -63,8 +63,8 @@ func limitedPod(namespace, name, limits string) *corev1.Pod {
 	return pod
 }
 
-// try returns what the API server would make of the pod.
-func try(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+// dryRun returns what the API server would make of the pod.
+func dryRun(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
 	pod = pod.DeepCopy()
 	return pod, harness.Cluster.Client.Create(ctx, pod, client.DryRunAll)
 }
@@ -84,7 +84,7 @@ func applyPolicy(t testing.TB, namespace, name, spec string) {
 	pod := harness.Pod(namespace, "marker", "")
 	pod.Labels["marker"], pod.Spec.Containers[0].Name = name, "marker"
 	harness.Eventually(t, "the policy to apply", func(ctx context.Context) error {
-		c, warnings := listeningClient(t)
+		c, warnings := clientWithWarnings(t)
 		if err := c.Create(ctx, pod.DeepCopy(), client.DryRunAll); err != nil || strings.Contains(warnings.String(), marker.Name) {
 			return err
 		}
@@ -99,8 +99,8 @@ func (w *warningLog) HandleWarningHeaderWithContext(_ context.Context, _ int, _,
 	w.WriteString(text + "\n")
 }
 
-// listeningClient returns a client for one goroutine, and the warnings that it gets.
-func listeningClient(t testing.TB) (client.Client, *warningLog) {
+// clientWithWarnings returns a client for one goroutine, and the warnings that it gets.
+func clientWithWarnings(t testing.TB) (client.Client, *warningLog) {
 	t.Helper()
 	config, warnings := *harness.Cluster.Config, &warningLog{}
 	config.WarningHandlerWithContext = warnings

@@ -73,7 +73,7 @@ func TestWithTheWebhookDownOnlyGPUPodsWait(t *testing.T) {
 	pods["an init container"] = harness.Pod(namespace, "p", "")
 	pods["an init container"].Spec.InitContainers = parse[[]corev1.Container]("[{name: init, image: a, resources: {limits: {gpuslice.dev/compute: 5}}}]")
 	for what, pod := range pods {
-		_, err := try(t.Context(), pod)
+		_, err := dryRun(t.Context(), pod)
 		expectError(t, what, err, "gpu-pods-need-the-webhook.gpuslice.dev")
 	}
 
@@ -86,8 +86,8 @@ func TestWithTheWebhookDownOnlyGPUPodsWait(t *testing.T) {
 	harness.Create(t, invalid)
 	startWebhook(t)
 	awaitStatus(t, invalid, "Ignored")
-	listening, warnings := listeningClient(t)
-	harness.Must(t, listening.Create(t.Context(), harness.Pod(namespace, "later", "0.25")))
+	warned, warnings := clientWithWarnings(t)
+	harness.Must(t, warned.Create(t.Context(), harness.Pod(namespace, "later", "0.25")))
 	expect(t, "warnings", "GPUPolicy invalid is invalid, and was ignored\n", warnings.String())
 }
 
@@ -140,7 +140,7 @@ func TestTwoReplicasShareOneCertificateThatRotatesWithNoFailedRequest(t *testing
 	pod, c := harness.Pod(harness.Namespace(t), "p", "0.25"), harness.Cluster.Client
 	errUnmutated := errors.New("a GPU pod passed unmutated")
 	submit := func(ctx context.Context) error {
-		admitted, err := try(ctx, pod)
+		admitted, err := dryRun(ctx, pod)
 		if err == nil && admitted.Annotations[share.LimitsAnnotation] == "" {
 			return errUnmutated
 		}

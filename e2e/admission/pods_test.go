@@ -29,7 +29,7 @@ func TestAnAdmittedPodNeverChangesAgain(t *testing.T) {
 	harness.Create(t, pod)
 	expect(t, "share", "33.3% of each of 2 cards", shareOf(t, pod))
 
-	duplicate, err := try(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "copy", Annotations: pod.Annotations}, Spec: pod.Spec})
+	duplicate, err := dryRun(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "copy", Annotations: pod.Annotations}, Spec: pod.Spec})
 	harness.Must(t, err)
 	expect(t, "a copy's spec", pod.Spec, duplicate.Spec)
 	expect(t, "a copy's annotations", pod.Annotations, duplicate.Annotations)
@@ -49,20 +49,20 @@ func TestAPodWithNoGPUIsUnchanged(t *testing.T) {
 	applyPolicy(t, namespace, "all", "share: {default: {gpu: 1/3}}, placement: {tolerations: [{key: sku}]}")
 	pod := harness.Pod(namespace, "plain", "")
 	pod.Spec.AutomountServiceAccountToken = new(false)
-	got, err := try(t.Context(), pod)
+	got, err := dryRun(t.Context(), pod)
 	harness.Must(t, err)
-	awaitUnadmitted(t)
-	want, err := unadmitted(t.Context(), pod)
+	awaitExcludedNamespace(t)
+	want, err := withoutWebhook(t.Context(), pod)
 	harness.Must(t, err)
 	expect(t, "spec", want.Spec, got.Spec)
 	expect(t, "annotations", nil, got.Annotations)
 }
 
-// unadmitted returns what the API server alone makes of the pod.
-func unadmitted(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
+// withoutWebhook returns what the API server alone makes of the pod.
+func withoutWebhook(ctx context.Context, pod *corev1.Pod) (*corev1.Pod, error) {
 	pod = pod.DeepCopy()
 	pod.Namespace = metav1.NamespaceSystem
-	return try(ctx, pod)
+	return dryRun(ctx, pod)
 }
 
 func TestARefusalNamesTheFieldAndTheFix(t *testing.T) {
@@ -77,7 +77,7 @@ func TestARefusalNamesTheFieldAndTheFix(t *testing.T) {
 		`limits[gpuslice.dev/memory]: Invalid value: "0": write a size`:  limitedPod(namespace, "p", "gpuslice.dev/memory: 0"),
 		`limits[gpuslice.dev/memory]: Invalid value: "-1": write a size`: limitedPod(namespace, "p", "gpuslice.dev/memory: -1"),
 	} {
-		_, err := try(t.Context(), pod)
+		_, err := dryRun(t.Context(), pod)
 		expectError(t, "a bad pod", err, want)
 	}
 }
@@ -110,8 +110,8 @@ func TestRecordsCannotBeForgedOrEdited(t *testing.T) {
 	harness.Must(t, c.Status().Patch(t.Context(), pod, mergePatch(
 		`{"metadata":{"annotations":{"gpuslice.dev/woken":"1"}},"status":{"conditions":[{"type":%q,"status":"True"}]}}`, share.ConditionMemoryExceeded)))
 
-	listening, warnings := listeningClient(t)
-	harness.Must(t, listening.Patch(t.Context(), pod, mergePatch(`{"metadata":{"annotations":{%q:"1"}}}`, share.GPUAnnotation)))
+	warned, warnings := clientWithWarnings(t)
+	harness.Must(t, warned.Patch(t.Context(), pod, mergePatch(`{"metadata":{"annotations":{%q:"1"}}}`, share.GPUAnnotation)))
 	if !strings.Contains(warnings.String(), "has no effect") {
 		t.Errorf("a late edit of the share drew the warnings %q", warnings)
 	}
@@ -153,7 +153,7 @@ func TestAResourceQuotaHolds(t *testing.T) {
 	for _, pod := range []*corev1.Pod{harness.Pod(namespace, "more", "1%"), limitedPod(namespace, "more", "nvidia.com/gpu: 1"), byAnnotation} {
 		// The API server reads the quota through a watch.
 		harness.Eventually(t, "the quota to refuse a pod", func(ctx context.Context) error {
-			if _, err := try(ctx, pod); err == nil || !strings.Contains(err.Error(), "exceeded quota") {
+			if _, err := dryRun(ctx, pod); err == nil || !strings.Contains(err.Error(), "exceeded quota") {
 				return errors.Join(errors.New("it did not"), err)
 			}
 			return nil

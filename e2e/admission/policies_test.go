@@ -64,7 +64,7 @@ func awaitStatus(t *testing.T, p *v1alpha1.GPUPolicy, reason string, overlaps ..
 	})
 }
 
-func TestStatusTellsOfOverlaps(t *testing.T) {
+func TestStatusListsOverlaps(t *testing.T) {
 	t.Parallel()
 	namespace := harness.Namespace(t)
 	all := newPolicy(namespace, "all", "share: {max: {cards: 2}}")

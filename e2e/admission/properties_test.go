@@ -92,11 +92,11 @@ func TestOutputIsAFixedPoint(t *testing.T) {
 }
 
 func TestOutputIsValidWheneverTheInputWas(t *testing.T) {
-	awaitUnadmitted(t)
+	awaitExcludedNamespace(t)
 	forAdmittedPods(t, func(t *rapid.T, _ admitter, input, output *corev1.Pod) {
-		_, err := unadmitted(t.Context(), output)
+		_, err := withoutWebhook(t.Context(), output)
 		if apierrors.IsInvalid(err) {
-			if _, inputErr := unadmitted(t.Context(), input); apierrors.IsInvalid(inputErr) {
+			if _, inputErr := withoutWebhook(t.Context(), input); apierrors.IsInvalid(inputErr) {
 				t.Skip("the input is invalid too")
 			}
 		}
@@ -182,11 +182,11 @@ func narrows(after, before *corev1.Affinity) bool {
 	return len(has.NodeSelectorTerms) >= len(had.NodeSelectorTerms)
 }
 
-// awaitUnadmitted waits for kube-system's ServiceAccount, without which it takes no pod.
-func awaitUnadmitted(t testing.TB) {
+// awaitExcludedNamespace waits for kube-system's ServiceAccount, without which it takes no pod.
+func awaitExcludedNamespace(t testing.TB) {
 	t.Helper()
 	harness.Eventually(t, "kube-system to take pods", func(ctx context.Context) error {
-		_, err := unadmitted(ctx, harness.Pod("", "p", ""))
+		_, err := withoutWebhook(ctx, harness.Pod("", "p", ""))
 		return err
 	})
 }

@@ -37,14 +37,14 @@ func workloads(pod *corev1.Pod) map[string]client.Object {
 	return kinds
 }
 
-func TestAWorkloadHearsOfItsPodsAtApply(t *testing.T) {
+func TestAWorkloadGetsItsPodsWarningsAtApply(t *testing.T) {
 	t.Parallel()
 	namespace := harness.Namespace(t)
 	for kind, object := range workloads(harness.Pod(namespace, "bad", "1.5")) {
 		expectError(t, kind, harness.Cluster.Client.Create(t.Context(), object), "template.metadata.annotations[gpuslice.dev/gpu]")
 	}
 	for kind, object := range workloads(harness.Pod(namespace, "vllm", "30%", "--gpu-memory-utilization", "0.95")) {
-		c, warnings := listeningClient(t)
+		c, warnings := clientWithWarnings(t)
 		harness.Must(t, c.Create(t.Context(), object, client.DryRunAll))
 		if !strings.Contains(warnings.String(), "$(GPUSLICE_MEMORY_FRACTION)") {
 			t.Errorf("%s drew the warnings %q", kind, warnings)

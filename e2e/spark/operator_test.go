@@ -62,7 +62,7 @@ func TestOperatorRunsAnApplicationOnShares(t *testing.T) {
 	// This shows that the operator's webhook did have its turn.
 	mustContain(t, on.executors[0].Annotations[share.ChangesAnnotation], "removed doubled")
 	for _, pair := range [][2]corev1.Pod{{off.driver, on.driver}, {off.executors[0], on.executors[0]}} {
-		if diff := cmp.Diff(essenceOf(pair[0]), essenceOf(pair[1])); diff != "" {
+		if diff := cmp.Diff(summarize(pair[0]), summarize(pair[1])); diff != "" {
 			t.Errorf("%s differs by the operator's webhook (-off +on):\n%s", pair[0].Labels["spark-role"], diff)
 		}
 	}
@@ -186,8 +186,8 @@ func awaitState(t *testing.T, j *job, want string) *unstructured.Unstructured {
 	return app
 }
 
-// essence is what two runs of an application should have in common, less the order of lists.
-type essence struct {
+// podSummary is what two runs of an application should have in common, less the order of lists.
+type podSummary struct {
 	Limits, Scheduler string
 	Affinity          *corev1.Affinity
 	Resources         corev1.ResourceRequirements
@@ -195,8 +195,8 @@ type essence struct {
 	Variables         []string
 }
 
-func essenceOf(pod corev1.Pod) essence {
-	e := essence{
+func summarize(pod corev1.Pod) podSummary {
+	e := podSummary{
 		Limits: pod.Annotations[share.LimitsAnnotation], Scheduler: pod.Spec.SchedulerName,
 		Affinity: pod.Spec.Affinity, Resources: pod.Spec.Containers[0].Resources,
 		Tolerations: slices.SortedFunc(slices.Values(pod.Spec.Tolerations), func(a, b corev1.Toleration) int { return strings.Compare(a.Key, b.Key) }),

@@ -20,9 +20,9 @@ import (
 // that the object could not be read.
 type Kind interface {
 	// Mutate may run more than once, with other webhooks in between.
-	Mutate(Request) (Verdict, error)
-	// Validate sees the final object. Its patch is ignored.
-	Validate(Request) (Verdict, error)
+	Mutate(Request) (Response, error)
+	// Validate sees the final object. It returns no patch.
+	Validate(Request) (Response, error)
 }
 
 // Request is a create or an update, and all that its admission may depend on.
@@ -35,36 +35,23 @@ type Request struct {
 	// Policies are those of the object's namespace, and the cluster's defaults.
 	Policies policy.Set
 	HandOver mutate.HandOver
+	// CRDPrunesTemplates is true for a Spark application whose CRD has no pod template in its roles.
+	CRDPrunesTemplates bool
 }
 
-// Verdict is the answer to a Request. The zero value admits the object as it is.
-type Verdict struct {
+// Response is the answer to a Request. The zero value admits the object as it is.
+type Response struct {
 	Patch    []jsonpatch.Operation
 	Warnings []string
 	Refusals field.ErrorList
 }
 
-// EncodePatch returns the patch as JSON.
-func (v Verdict) EncodePatch() ([]byte, error) {
-	// Operation's own marshaller encodes each value twice. A "remove" ignores its null.
-	type plain struct {
-		Op    string `json:"op"`
-		Path  string `json:"path"`
-		Value any    `json:"value"`
-	}
-	operations := make([]plain, len(v.Patch))
-	for i, o := range v.Patch {
-		operations[i] = plain{o.Operation, o.Path, o.Value}
-	}
-	return json.Marshal(operations)
-}
-
-// Apply returns the object with the verdict's patch applied, as the API server applies it.
-func (v Verdict) Apply(object []byte) ([]byte, error) {
-	if len(v.Patch) == 0 {
+// Apply returns the object with the patch applied, as the API server applies it.
+func (r Response) Apply(object []byte) ([]byte, error) {
+	if len(r.Patch) == 0 {
 		return object, nil
 	}
-	text, err := v.EncodePatch()
+	text, err := json.Marshal(r.Patch)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +65,7 @@ func (v Verdict) Apply(object []byte) ([]byte, error) {
 // checkOnly is embedded by the kinds that are never changed.
 type checkOnly struct{}
 
-func (checkOnly) Mutate(Request) (Verdict, error) { return Verdict{}, nil }
+func (checkOnly) Mutate(Request) (Response, error) { return Response{}, nil }
 
 // decode reads JSON as the API server does, where case matters.
 func decode[T any](raw []byte) (*T, error) {

@@ -15,30 +15,27 @@ import (
 type Pod struct{}
 
 // Mutate applies the pod rules.
-func (Pod) Mutate(request Request) (Verdict, error) {
+func (Pod) Mutate(request Request) (Response, error) {
 	pod, result, err := applyRules(request)
-	if err != nil {
-		return Verdict{}, err
-	}
-	verdict := Verdict{Warnings: result.Warnings, Refusals: result.Refusals}
+	response := Response{Warnings: result.Warnings, Refusals: result.Refusals}
 	if result.Pod != nil {
-		verdict.Patch = mutate.Patch(request.Object, pod, result.Pod)
+		response.Patch = mutate.Patch(request.Object, pod, result.Pod)
 	}
-	return verdict, nil
+	return response, err
 }
 
-// Validate refuses a pod that the rules would still change. The mutating entry
-// fails open and has no last word, so this is what makes the rules hold.
-func (Pod) Validate(request Request) (Verdict, error) {
+// Validate refuses a pod that the rules would still change. The mutating webhook
+// fails open and later webhooks can undo its work, so this check enforces the rules.
+func (Pod) Validate(request Request) (Response, error) {
 	_, result, err := applyRules(request)
 	if err != nil || len(result.Refusals) > 0 {
-		return Verdict{Refusals: result.Refusals}, err
+		return Response{Refusals: result.Refusals}, err
 	}
-	missing := slices.IndexFunc(result.Changes, func(c mutate.Change) bool { return !c.Minor })
+	missing := slices.IndexFunc(result.Changes, func(c mutate.Change) bool { return !c.Optional })
 	if missing < 0 {
-		return Verdict{}, nil
+		return Response{}, nil
 	}
-	return Verdict{Refusals: field.ErrorList{field.Forbidden(field.NewPath("spec"), fmt.Sprintf(
+	return Response{Refusals: field.ErrorList{field.Forbidden(field.NewPath("spec"), fmt.Sprintf(
 		"the pod lacks this change: %s. gpuslice's mutating webhook did not answer, a policy has just changed, "+
 			"or a later webhook undid the change: try again", result.Changes[missing]))}}, nil
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/gpuslice/gpuslice/webhook/internal/mutate"
 )
 
-// Workload checks the pod template of a Deployment, a Job or the like, as its
-// controller would hide the pod's warnings. It changes nothing, as GitOps tools
-// would change it back.
+// Workload checks the pod template of a Deployment, a Job or the like, because the
+// warnings for its pods go to its controller, where no user sees them. It never
+// changes the template, as GitOps tools would change it back.
 type Workload struct{ checkOnly }
 
 type workload struct {
@@ -50,32 +50,32 @@ func (Workload) Template(object []byte) ([]byte, error) {
 // Validate answers as the pod's admission would. It lets an update through that
 // leaves the template alone, so that no later policy can block a scale, a
 // delete or the removal of a finalizer.
-func (k Workload) Validate(request Request) (Verdict, error) {
+func (k Workload) Validate(request Request) (Response, error) {
 	w, err := decode[workload](request.Object)
 	if err != nil {
-		return Verdict{}, err
+		return Response{}, err
 	}
 	raw, root := w.template()
 	if raw == nil || w.Metadata.DeletionTimestamp != nil {
-		return Verdict{}, nil
+		return Response{}, nil
 	}
 	if request.OldObject != nil {
 		// The API server encodes both objects alike, so equal templates have equal bytes.
 		if old, err := k.Template(request.OldObject); err != nil || bytes.Equal(old, raw) {
-			return Verdict{}, err
+			return Response{}, err
 		}
 	}
 	pod, err := decode[corev1.Pod](raw)
 	if err != nil {
-		return Verdict{}, fmt.Errorf("%s: %w", root, err)
+		return Response{}, fmt.Errorf("%s: %w", root, err)
 	}
 	result := mutate.Pod(pod, root, request.Policies.For(pod.Labels), request.HandOver)
 	for _, annotations := range []map[string]string{w.Metadata.Annotations, w.Spec.JobTemplate.Metadata.Annotations} {
-		for _, key := range mutate.Misplaced(annotations) {
+		for _, key := range mutate.ShareKeys(annotations) {
 			if _, reaches := pod.Annotations[key]; !reaches {
 				result.Warnings = append(result.Warnings, fmt.Sprintf("annotation %s does not reach the pods: move it to %s.metadata.annotations", key, root))
 			}
 		}
 	}
-	return Verdict{Warnings: result.Warnings, Refusals: result.Refusals}, nil
+	return Response{Warnings: result.Warnings, Refusals: result.Refusals}, nil
 }

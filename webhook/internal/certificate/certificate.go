@@ -1,11 +1,11 @@
 // Package certificate gives every replica of the webhook one serving
 // certificate, and keeps the API server trusting it.
 //
-// The certificate lives in a Secret, and the webhook configurations trust it
-// directly, with no CA whose key could leak. A new one is first added beside the
-// old, is served only after API servers have had time to learn of it, and
-// displaces the old much later. No step needs a leader: replicas race, and the
-// API server's resource versions pick the winner.
+// The certificate lives in a Secret. It is self-signed and goes straight into the
+// caBundle, so there is no CA key that could leak. A rotation has three steps: add
+// the new certificate to the bundle, serve it once API servers have had time to
+// see that, and remove the old one much later. There is no leader election:
+// replicas race, and the API server accepts one write by its resource version.
 package certificate
 
 import (
@@ -73,22 +73,22 @@ func load(data map[string][]byte, host string, now time.Time) (*tls.Certificate,
 	return &pair, nil
 }
 
-// due reports whether two thirds of a certificate's life have passed.
-func due(leaf *x509.Certificate, now time.Time) bool {
+// needsRenewal reports whether two thirds of a certificate's life have passed.
+func needsRenewal(leaf *x509.Certificate, now time.Time) bool {
 	return leaf.NotAfter.Sub(now) < leaf.NotAfter.Sub(leaf.NotBefore)/3
 }
 
-// trust returns the bundle with the wanted certificates in it. Once the latest
-// has stood long enough for every replica to serve it, the older ones go.
-// Newer ones always stay, as this replica's view of the Secret may be behind.
-func trust(bundle []byte, latest, served *x509.Certificate, stood time.Duration, now time.Time) []byte {
+// updateBundle returns the CA bundle with latest and served in it. It drops older
+// certificates once latest has been trusted long enough for every replica to serve
+// it. Newer ones always stay, as this replica's cache of the Secret may be stale.
+func updateBundle(bundle []byte, latest, served *x509.Certificate, trustedFor time.Duration, now time.Time) []byte {
 	var kept []*x509.Certificate
 	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
 		old, err := x509.ParseCertificate(block.Bytes)
 		if err != nil || now.After(old.NotAfter) {
 			continue
 		}
-		if stood < overlap || old.NotBefore.After(latest.NotBefore) || old.Equal(latest) || old.Equal(served) {
+		if trustedFor < overlap || old.NotBefore.After(latest.NotBefore) || old.Equal(latest) || old.Equal(served) {
 			kept = append(kept, old)
 		}
 	}

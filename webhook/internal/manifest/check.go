@@ -27,8 +27,8 @@ var quantityPaths = regexp.MustCompile(`\.(resources\.(limits|requests)|overhead
 // mapFields lists the fields whose keys are the user's own.
 var mapFields = []string{"annotations", "labels", "nodeSelector", "limits", "requests", "overhead", "allocatedResources"}
 
-// Check finds what would keep an API server from reading a pod, or an object
-// that holds one, where Go's decoder would not say the place or would not return.
+// Check refuses an oversized object, and a bad quantity in a pod or a pod template.
+// Go's decoder does not say where a bad quantity is, and hangs on some.
 func (o *Object) Check() error {
 	if len(o.JSON) > maxObjectSize {
 		return o.Errorf("", "the %s is over %d MiB, which no API server accepts: make it smaller", o.Kind, maxObjectSize>>20)
@@ -46,13 +46,13 @@ func (o *Object) Check() error {
 	})
 }
 
-// Locate adds the place, and where it can the fix, to an error from decoding the object or a part of it.
+// Locate adds the position, and the fix if it is known, to an error from decoding the object or a part of it.
 func (o *Object) Locate(err error) error {
 	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
 	if !ok {
 		return o.Errorf("", "%w", err)
 	}
-	// The decoder's path has no indexes and no keys, so look for the value that it tripped on.
+	// The decoder's path has no indexes and no keys, so search for a value of the offending type under that path.
 	found, _, _ := strings.Cut(mismatch.Value, " ")
 	fix := map[reflect.Kind]string{
 		reflect.String: "write text, in quotes", reflect.Bool: "write true or false",
@@ -96,7 +96,7 @@ func (o *Object) walk(visit func(*field.Path, any) error) error {
 	if err := decoder.Decode(&root); err != nil {
 		return o.Errorf("", "%w", err)
 	}
-	// No field of a pod lies deeper, and paths cost by their length.
+	// No field of a pod lies deeper, and formatting a path takes time in proportion to its depth.
 	const maxDepth = 32
 	var descend func(at *field.Path, name string, value any, depth int) error
 	descend = func(at *field.Path, name string, value any, depth int) (err error) {

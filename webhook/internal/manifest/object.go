@@ -27,8 +27,8 @@ type Object struct {
 	linesAbove int
 }
 
-// open appends the object to objects or, if it is a list, its items.
-func (o *Object) open(objects []*Object) ([]*Object, error) {
+// flatten appends the object to objects or, if it is a list, its items.
+func (o *Object) flatten(objects []*Object) ([]*Object, error) {
 	var head struct {
 		metav1.TypeMeta `json:",inline"`
 		Metadata        struct {
@@ -42,7 +42,7 @@ func (o *Object) open(objects []*Object) ([]*Object, error) {
 	case bytes.Equal(o.JSON, []byte("null")):
 		return objects, nil
 	case o.JSON[0] == '[':
-		return o.openItems(objects, o.JSON, o.node)
+		return o.flattenItems(objects, o.JSON, o.node)
 	case o.JSON[0] != '{':
 		return nil, o.Errorf("", "this is not a Kubernetes object, which has an apiVersion and a kind")
 	}
@@ -68,12 +68,12 @@ func (o *Object) open(objects []*Object) ([]*Object, error) {
 		return objects, nil
 	case strings.HasSuffix(o.Kind, "List") && head.Items != nil:
 		_, items := find(o.node, "items")
-		return o.openItems(objects, head.Items, items)
+		return o.flattenItems(objects, head.Items, items)
 	}
 	return append(objects, o), nil
 }
 
-func (o *Object) openItems(objects []*Object, list json.RawMessage, node *yaml.Node) ([]*Object, error) {
+func (o *Object) flattenItems(objects []*Object, list json.RawMessage, node *yaml.Node) ([]*Object, error) {
 	var items []json.RawMessage
 	if json.Unmarshal(list, &items) != nil {
 		return nil, o.Errorf("items", "items must be a list of objects")
@@ -85,26 +85,26 @@ func (o *Object) openItems(objects []*Object, list json.RawMessage, node *yaml.N
 			item.node = node.Content[i]
 		}
 		var err error
-		if objects, err = item.open(objects); err != nil {
+		if objects, err = item.flatten(objects); err != nil {
 			return nil, err
 		}
 	}
 	return objects, nil
 }
 
-// Place returns "file:line" for a path such as spec.containers[0].resources.limits[a.b/c].
-// If the file does not hold all of the path, it is the place of the part that it holds.
-func (o *Object) Place(path string) string {
+// Position returns "file:line" for a path such as spec.containers[0].resources.limits[a.b/c].
+// If the file does not hold all of the path, it is the position of the longest prefix that is there.
+func (o *Object) Position(path string) string {
 	line, _ := find(o.node, path)
 	return fmt.Sprintf("%s:%d", o.file, o.linesAbove+line)
 }
 
-// Errorf returns an error that starts with the place of the path.
+// Errorf returns an error that starts with the position of the path.
 func (o *Object) Errorf(path, format string, args ...any) error {
-	return fmt.Errorf("%s: %w", o.Place(path), fmt.Errorf(format, args...))
+	return fmt.Errorf("%s: %w", o.Position(path), fmt.Errorf(format, args...))
 }
 
-// find follows a path as far as it can, and returns the line of its last step and what that led to.
+// find follows a path as far as it can, and returns the line of the last key that it found, and that key's value.
 func find(node *yaml.Node, path string) (line int, found *yaml.Node) {
 	line = node.Line
 	for path != "" {

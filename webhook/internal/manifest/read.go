@@ -1,5 +1,5 @@
 // Package manifest reads Kubernetes manifests as people save them, and
-// remembers the line on which each field stood.
+// remembers the line of each field.
 package manifest
 
 import (
@@ -20,7 +20,7 @@ import (
 // maxFileSize bounds the memory that one file can take.
 const maxFileSize = 32 << 20
 
-// Read returns the objects of a YAML or JSON file, with Lists opened and empty
+// Read returns the objects of a YAML or JSON file, with Lists flattened and empty
 // documents left out. Errors start with the file's name and, if known, the line.
 func Read(name string, r io.Reader) ([]*Object, error) {
 	text, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
@@ -34,7 +34,7 @@ func Read(name string, r io.Reader) ([]*Object, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	// Files that were joined with cat have marks in the middle.
+	// Files that were joined with cat have byte-order marks in the middle.
 	text = bytes.ReplaceAll(text, []byte("\n\uFEFF"), []byte("\n"))
 
 	var documents []*Object
@@ -53,7 +53,7 @@ func Read(name string, r io.Reader) ([]*Object, error) {
 	}
 	var objects []*Object
 	for _, document := range documents {
-		if objects, err = document.open(objects); err != nil {
+		if objects, err = document.flatten(objects); err != nil {
 			return nil, err
 		}
 	}
@@ -78,11 +78,11 @@ func readJSON(name string, text []byte) ([]*Object, error) {
 		start := int(decoder.InputOffset()) - len(raw)
 		above, counted = above+newlines(text[counted:start]), start
 		document := &Object{JSON: raw, file: name, linesAbove: above, node: &yaml.Node{Line: 1}}
-		// Nearly all JSON is YAML. The rest loses only the lines of its fields.
+		// The YAML parser gives each field's line. Where it fails, messages give the document's first line.
 		if root := new(yaml.Node); yaml.Unmarshal(raw, root) == nil {
 			document.node = root.Content[0]
 		}
-		if err := document.tidy(document.node); err != nil {
+		if err := document.normalize(document.node); err != nil {
 			return nil, err
 		}
 		documents = append(documents, document)
@@ -100,7 +100,7 @@ func readYAML(name string, text []byte) ([]*Object, error) {
 			return nil, syntaxError(name, text, len(documents)+1, err)
 		}
 		document := &Object{file: name, node: root.Content[0]}
-		if err := document.tidy(document.node); err != nil {
+		if err := document.normalize(document.node); err != nil {
 			return nil, err
 		}
 		// The values come from kubectl's own reader, in which a bare "yes" is true.
@@ -115,8 +115,8 @@ func readYAML(name string, text []byte) ([]*Object, error) {
 	}
 }
 
-// slips are what an editor or a web page leaves in YAML, and the parser does not name.
-var slips = []struct {
+// commonMistakes are what editors and web pages leave in YAML. The parser's errors do not name them.
+var commonMistakes = []struct {
 	pattern *regexp.Regexp
 	fix     string
 }{
@@ -126,11 +126,12 @@ var slips = []struct {
 	{regexp.MustCompile(`\{\{`), "looks like a template: render it first"},
 }
 
+// syntaxError formats a YAML error as file:line. The parser gives the line only in its message.
 func syntaxError(name string, text []byte, document int, err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
-	for _, slip := range slips {
-		if at := slip.pattern.FindIndex(text); at != nil {
-			message += fmt.Sprintf(" (line %d %s)", 1+newlines(text[:at[0]]), slip.fix)
+	for _, mistake := range commonMistakes {
+		if at := mistake.pattern.FindIndex(text); at != nil {
+			message += fmt.Sprintf(" (line %d %s)", 1+newlines(text[:at[0]]), mistake.fix)
 		}
 	}
 	if rest, located := strings.CutPrefix(message, "line "); located {
@@ -141,8 +142,8 @@ func syntaxError(name string, text []byte, document int, err error) error {
 
 func newlines(text []byte) int { return bytes.Count(text, []byte("\n")) }
 
-// tidy refuses repeated keys, and drops the styles that do not survive being written out again.
-func (o *Object) tidy(node *yaml.Node) error {
+// normalize refuses repeated keys, and drops the styles that do not survive being written out again.
+func (o *Object) normalize(node *yaml.Node) error {
 	node.HeadComment, node.LineComment, node.FootComment = "", "", ""
 	if node.Style&(yaml.LiteralStyle|yaml.FoldedStyle|yaml.SingleQuotedStyle) != 0 {
 		node.Style = node.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
@@ -157,7 +158,7 @@ func (o *Object) tidy(node *yaml.Node) error {
 			}
 			lines[child.Value] = child.Line
 		}
-		if err := o.tidy(child); err != nil {
+		if err := o.normalize(child); err != nil {
 			return err
 		}
 	}

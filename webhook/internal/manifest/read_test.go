@@ -68,7 +68,7 @@ func TestValuesAreThoseThatKubectlWouldSend(t *testing.T) {
 	}
 }
 
-func TestErrorsNameThePlace(t *testing.T) {
+func TestErrorsNameThePosition(t *testing.T) {
 	const second = podYAML + "---\n" + podYAML
 	for text, want := range map[string]string{
 		second + "\tlabels: {}":                  "line 10 indents with a tab",

@@ -13,14 +13,14 @@ import (
 // dialect is how another system's users ask for a share.
 type dialect struct {
 	name v1alpha1.Dialect
-	// scheduler gives way to our profile.
+	// scheduler is the system's own, which our profile replaces.
 	scheduler string
 	// resources and annotations are read by translate, and then removed.
 	resources   []corev1.ResourceName
 	annotations func(key string) bool
-	// translate returns the zero ask for a container that says nothing in the dialect.
-	translate func(e *editor, c *container, nvidia count) ask
-	// countsWholeCards is true if nvidia.com/gpu alone is the system's own to serve.
+	// translate returns the zero value for a container that does not use the dialect.
+	translate func(m *mutator, c *container, nvidia cardCount) requestedShare
+	// countsWholeCards is true if the system also serves a plain nvidia.com/gpu, as whole cards.
 	countsWholeCards bool
 	// memoryFractions is true if a part of the memory can be asked for apart from compute.
 	memoryFractions bool
@@ -65,8 +65,8 @@ var dialects = []*dialect{{
 	ignoredLabels:      []string{"kai.scheduler/queue"},
 }}
 
-func (d *dialect) cause(e *editor) string {
-	return "dialect " + string(d.name) + " of " + e.policy.Dialects.Source
+func (d *dialect) cause(m *mutator) string {
+	return "dialect " + string(d.name) + " of " + m.policy.Dialects.Source
 }
 
 // resourceOf returns one of the dialect's resources that the container has, or "".
@@ -81,126 +81,123 @@ func (d *dialect) resourceOf(c *container) corev1.ResourceName {
 	return ""
 }
 
-func (d *dialect) annotationsOf(e *editor) []string {
-	if d.annotations == nil {
-		return nil
-	}
-	return e.keysWhere(d.annotations)
+func (d *dialect) annotationsOf(m *mutator) []string {
+	return m.keysWhere(func(key string) bool { return d.annotations != nil && d.annotations(key) })
 }
 
-// readDialects turns on those that policy lists, and warns of any other that the pod speaks.
-func (e *editor) readDialects() {
+// readDialects turns on the dialects that policy lists, and warns of any other that the pod uses.
+func (m *mutator) readDialects() {
 	for _, d := range dialects {
-		if slices.Contains(e.policy.Dialects.Value, d.name) {
-			e.dialects = append(e.dialects, d)
+		if slices.Contains(m.policy.Dialects.Value, d.name) {
+			m.dialects = append(m.dialects, d)
 			continue
 		}
-		words := d.annotationsOf(e)
-		for _, c := range e.containers {
+		keys := d.annotationsOf(m)
+		for _, c := range m.containers {
 			if name := d.resourceOf(c); name != "" {
-				words = append(words, string(name))
+				keys = append(keys, string(name))
 			}
 		}
-		if len(words) > 0 {
-			e.warn("%s was not translated, as no GPUPolicy for this pod lists the dialect %s", words[0], d.name)
+		if len(keys) > 0 {
+			m.warn("%s was not translated, as no GPUPolicy for this pod lists the dialect %s", keys[0], d.name)
 		}
 	}
-	if slices.Contains(e.policy.Dialects.Value, v1alpha1.DialectKAI) {
-		e.checkKAI()
+	if slices.Contains(m.policy.Dialects.Value, v1alpha1.DialectKAI) {
+		m.prepareKAI()
 	}
 }
 
-// untranslated returns a dialect that the container speaks and policy does not list.
-func (e *editor) untranslated(c *container) *dialect {
+// untranslated returns a dialect that the container uses and policy does not list.
+func (m *mutator) untranslated(c *container) *dialect {
 	for _, d := range dialects {
-		if d.resourceOf(c) != "" && !slices.Contains(e.dialects, d) {
+		if d.resourceOf(c) != "" && !slices.Contains(m.dialects, d) {
 			return d
 		}
 	}
 	return nil
 }
 
-func (e *editor) refuseUntranslated() {
-	for _, c := range e.containers {
-		if d := e.untranslated(c); d != nil {
+func (m *mutator) refuseUntranslated() {
+	for _, c := range m.containers {
+		if d := m.untranslated(c); d != nil {
 			name := d.resourceOf(c)
-			e.refuse(e.resourcePath(c, name), e.amount(c, name),
+			m.refuse(m.resourcePath(c, name), m.amount(c, name),
 				"the pod has a share, and no node offers both shares and this resource: remove it, or list the dialect %s in a GPUPolicy", d.name)
 		}
 	}
 }
 
-func (e *editor) translate(c *container, nvidia count) []ask {
-	var asks []ask
-	for _, d := range e.dialects {
-		if a := d.translate(e, c, nvidia); a.at != nil {
-			a.cause = d.cause(e)
-			asks = append(asks, a)
+func (m *mutator) translate(c *container, nvidia cardCount) []requestedShare {
+	var sources []requestedShare
+	for _, d := range m.dialects {
+		if a := d.translate(m, c, nvidia); a.isSet() {
+			a.cause = d.cause(m)
+			sources = append(sources, a)
 		}
 	}
-	return asks
+	return sources
 }
 
 // translateCount reads nvidia.com/gpu alone as whole cards, where a dialect does.
-func (e *editor) translateCount(nvidia count) ask {
-	for _, d := range e.dialects {
+func (m *mutator) translateCount(nvidia cardCount) requestedShare {
+	for _, d := range m.dialects {
 		if d.countsWholeCards {
-			return ask{Share: share.Share{Cards: nvidia.cards, MemoryFraction: percent(100), Compute: percent(100)}, cause: d.cause(e), at: nvidia.at}
+			return requestedShare{Share: share.Share{Cards: nvidia.cards, MemoryFraction: percent(100), Compute: percent(100)}, cause: d.cause(m), at: nvidia.at}
 		}
 	}
-	return ask{}
+	return requestedShare{}
 }
 
-// removeTranslated removes what was read, which no node of ours offers and the
-// other system must not act on.
-func (e *editor) removeTranslated() {
-	for _, d := range e.dialects {
-		for _, c := range e.containers {
+// removeTranslated removes the translated resources and annotations. Our nodes do
+// not offer those resources, and the other system must not act on the pod too.
+func (m *mutator) removeTranslated() {
+	for _, d := range m.dialects {
+		for _, c := range m.containers {
 			for _, name := range d.resources {
-				e.removeResource(c, name, d.cause(e))
+				m.removeResource(c, name, d.cause(m))
 			}
 		}
-		for _, key := range d.annotationsOf(e) {
-			e.change(d.cause(e), "removed annotation %s=%s", key, e.pod.Annotations[key])
-			delete(e.pod.Annotations, key)
+		for _, key := range d.annotationsOf(m) {
+			m.change(d.cause(m), "removed annotation %s=%s", key, m.pod.Annotations[key])
+			delete(m.pod.Annotations, key)
 		}
 	}
 }
 
-// translateAnnotations carries over, or warns of, the rest of what a share pod says in a dialect.
-func (e *editor) translateAnnotations() {
-	for _, d := range e.dialects {
-		if models := strings.Trim(e.pod.Annotations[d.models], ", "); d.models != "" && models != "" {
-			if ours, found := e.pod.Annotations[share.ModelsAnnotation]; !found {
-				e.setAnnotation(share.ModelsAnnotation, models, d.cause(e))
-				e.warn("%s now matches whole words: A10 no longer takes an A100", d.models)
+// translateAnnotations translates a share pod's card models, and warns of the dialect's settings that have no equivalent.
+func (m *mutator) translateAnnotations() {
+	for _, d := range m.dialects {
+		if models := strings.Trim(m.pod.Annotations[d.models], ", "); d.models != "" && models != "" {
+			if ours, found := m.pod.Annotations[share.ModelsAnnotation]; !found {
+				m.setAnnotation(share.ModelsAnnotation, models, d.cause(m))
+				m.warn("%s now matches whole words: A10 no longer takes an A100", d.models)
 			} else if ours != models {
-				e.warn("annotation %s is ignored, as %s is set", d.models, share.ModelsAnnotation)
+				m.warn("annotation %s is ignored, as %s is set", d.models, share.ModelsAnnotation)
 			}
 		}
 		for _, key := range d.spread {
-			if value, found := e.pod.Annotations[key]; found && value != "spread" && value != "binpack" {
-				e.ignore("annotation " + key + "=" + value)
+			if value, found := m.pod.Annotations[key]; found && value != "spread" && value != "binpack" {
+				m.ignore("annotation " + key + "=" + value)
 			}
 		}
-		for _, key := range e.keysWhere(func(key string) bool { return slices.Contains(d.ignoredAnnotations, key) }) {
-			e.ignore("annotation " + key)
+		for _, key := range m.keysWhere(func(key string) bool { return slices.Contains(d.ignoredAnnotations, key) }) {
+			m.ignore("annotation " + key)
 		}
 		for _, key := range d.ignoredLabels {
-			if _, found := e.pod.Labels[key]; found {
-				e.ignore("label " + key)
+			if _, found := m.pod.Labels[key]; found {
+				m.ignore("label " + key)
 			}
 		}
-		for _, c := range e.containers {
+		for _, c := range m.containers {
 			for _, v := range c.Env {
 				if slices.Contains(d.ignoredEnv, v.Name) {
-					e.ignore("variable " + v.Name)
+					m.ignore("variable " + v.Name)
 				}
 			}
 		}
 	}
 }
 
-func (e *editor) ignore(what string) {
-	e.warn("%s has no equivalent in gpuslice, and is ignored", what)
+func (m *mutator) ignore(what string) {
+	m.warn("%s has no equivalent in gpuslice, and is ignored", what)
 }

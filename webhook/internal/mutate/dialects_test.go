@@ -33,11 +33,11 @@ func TestHAMiKeepsItsMeaning(t *testing.T) {
 		"percentage over 100":   {limits: "nvidia.com/gpumem-percentage: 101", refusal: "up to 100"},
 		"a priority":            {limits: "nvidia.com/gpumem: 9, nvidia.com/priority: 1", shares: mainGets("9 MiB of a card"), warning: "no equivalent"},
 		"a card's UUID":         {limits: "nvidia.com/gpumem: 9", annotations: "nvidia.com/use-gpuuuid: GPU-1", shares: mainGets("9 MiB of a card"), warning: "no equivalent"},
-		"beside our spelling":   {limits: "nvidia.com/gpumem: 9", annotations: quarter, refusal: "keep one of the two"},
+		"beside our annotation": {limits: "nvidia.com/gpumem: 9", annotations: quarter, refusal: "keep one of the two"},
 	})
 }
 
-func TestHAMiAnnotationsCarryOver(t *testing.T) {
+func TestHAMiAnnotationsAreTranslated(t *testing.T) {
 	pod := scenario{
 		policy: "dialects: [hami]", limits: "nvidia.com/gpumem-percentage: 40", shares: mainGets("40% memory of a card"),
 		annotations: `nvidia.com/use-gputype: "A10,T4", hami.io/gpu-scheduler-policy: spread`, warning: "whole words",

@@ -2,12 +2,13 @@ package mutate
 
 import (
 	"encoding/json"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
-	fastjson "github.com/goccy/go-json"
 	"gomodules.xyz/jsonpatch/v2"
 	corev1 "k8s.io/api/core/v1"
 )
@@ -21,8 +22,11 @@ var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 // object that exists. So fields that this release does not know survive, and the
 // cost does not depend on the rest of the pod.
 func Patch(raw []byte, before, after *corev1.Pod) []jsonpatch.Operation {
-	p := &patch{raw: raw}
-	if len(before.Annotations) == 0 && len(after.Annotations) > 0 && before.Name+before.GenerateName == "" && p.shape().Metadata == nil {
+	p := &patch{presence: sync.OnceValue(func() (s presence) {
+		_ = json.Unmarshal(raw, &s) // It decoded as a pod, of which this is a part.
+		return s
+	})}
+	if len(before.Annotations) == 0 && len(after.Annotations) > 0 && before.Name+before.GenerateName == "" && p.presence().Metadata == nil {
 		p.add("/metadata", struct{}{})
 	}
 	patchMap(p, "/metadata/annotations", before.Annotations, after.Annotations, func(a, b string) bool { return a == b })
@@ -49,30 +53,21 @@ func Patch(raw []byte, before, after *corev1.Pod) []jsonpatch.Operation {
 
 type patch struct {
 	operations []jsonpatch.Operation
-	raw        []byte
-	decoded    *shape
+	presence   func() presence
 }
 
-// shape tells an empty object from a missing one, which a corev1.Pod cannot.
-type shape struct {
+// presence tells an empty object from a missing one, which a corev1.Pod cannot.
+type presence struct {
 	Metadata *struct{}
 	Spec     struct {
 		InitContainers, Containers []struct{ Resources *struct{} }
 	}
 }
 
-func (p *patch) shape() *shape {
-	if p.decoded == nil {
-		p.decoded = &shape{}
-		_ = fastjson.Unmarshal(p.raw, p.decoded) // It decoded as a pod, of which this is a part.
-	}
-	return p.decoded
-}
-
 func (p *patch) hasResources(list string, index int) bool {
-	containers := p.shape().Spec.Containers
+	containers := p.presence().Spec.Containers
 	if list == "initContainers" {
-		containers = p.shape().Spec.InitContainers
+		containers = p.presence().Spec.InitContainers
 	}
 	return index < len(containers) && containers[index].Resources != nil
 }
@@ -80,6 +75,10 @@ func (p *patch) hasResources(list string, index int) bool {
 // add also overwrites a member of an object.
 func (p *patch) add(path string, value any) {
 	p.operations = append(p.operations, jsonpatch.NewOperation("add", path, value))
+}
+
+func (p *patch) remove(path string) {
+	p.operations = append(p.operations, jsonpatch.NewOperation("remove", path, nil))
 }
 
 func (p *patch) container(list string, index int, before, after *corev1.Container) {
@@ -129,7 +128,7 @@ func (p *patch) affinity(before, after *corev1.Affinity) {
 }
 
 // patchList patches a list in which items were added, removed, or replaced by
-// others of the same key. It is smallest where the rest kept their order.
+// others of the same key. The patch is smallest if the other items kept their order.
 func patchList[T any](p *patch, path string, before, after []T, key func(T) string) {
 	if len(before) == 0 {
 		patchTail(p, path, before, after)
@@ -138,27 +137,27 @@ func patchList[T any](p *patch, path string, before, after []T, key func(T) stri
 	if reflect.DeepEqual(before, after) {
 		return
 	}
-	keys, coming := make([]string, len(after)), make(map[string]int, len(after))
+	keys, remaining := make([]string, len(after)), make(map[string]int, len(after))
 	for i, item := range after {
 		keys[i] = key(item)
-		coming[keys[i]]++
+		remaining[keys[i]]++
 	}
 	at := 0
 	here := func() string { return path + "/" + strconv.Itoa(at) }
 	for _, old := range before {
 		oldKey := key(old)
-		if coming[oldKey] == 0 {
-			p.operations = append(p.operations, jsonpatch.NewOperation("remove", here(), nil))
+		if remaining[oldKey] == 0 {
+			p.remove(here())
 			continue
 		}
 		for ; keys[at] != oldKey; at++ {
 			p.add(here(), after[at])
-			coming[keys[at]]--
+			remaining[keys[at]]--
 		}
 		if !reflect.DeepEqual(old, after[at]) {
 			p.operations = append(p.operations, jsonpatch.NewOperation("replace", here(), after[at]))
 		}
-		coming[oldKey]--
+		remaining[oldKey]--
 		at++
 	}
 	for _, item := range after[at:] {
@@ -187,24 +186,18 @@ func patchMap[K ~string, V any](p *patch, path string, before, after map[K]V, sa
 		p.add(path, after)
 		return
 	}
-	var changed []K
-	for key, value := range after {
-		if old, found := before[key]; !found || !same(old, value) {
-			changed = append(changed, key)
-		}
+	if maps.EqualFunc(before, after, same) {
+		return
 	}
-	for key := range before {
+	member := func(key K) string { return path + "/" + pointerEscaper.Replace(string(key)) }
+	for _, key := range slices.Sorted(maps.Keys(before)) {
 		if _, kept := after[key]; !kept {
-			changed = append(changed, key)
+			p.remove(member(key))
 		}
 	}
-	slices.Sort(changed)
-	for _, key := range changed {
-		member := path + "/" + pointerEscaper.Replace(string(key))
-		if value, kept := after[key]; kept {
-			p.add(member, value)
-		} else {
-			p.operations = append(p.operations, jsonpatch.NewOperation("remove", member, nil))
+	for _, key := range slices.Sorted(maps.Keys(after)) {
+		if old, found := before[key]; !found || !same(old, after[key]) {
+			p.add(member(key), after[key])
 		}
 	}
 }

@@ -23,75 +23,76 @@ var (
 )
 
 // place steers a GPU pod to GPU nodes, and a share pod to our scheduler.
-func (e *editor) place() {
-	if !e.GPU {
+func (m *mutator) place() {
+	if !m.GPU {
 		return
 	}
-	e.tolerate(gpuToleration, "GPU pod")
-	for _, toleration := range e.policy.Tolerations.Value {
-		e.tolerate(toleration, e.policy.Tolerations.Source)
+	m.tolerate(gpuToleration, "GPU pod")
+	for _, toleration := range m.policy.Tolerations.Value {
+		m.tolerate(toleration, m.policy.Tolerations.Source)
 	}
-	if affinity := e.policy.NodeAffinity; affinity.Value != nil {
+	if affinity := m.policy.NodeAffinity; affinity.Value != nil {
 		if required := affinity.Value.RequiredDuringSchedulingIgnoredDuringExecution; required != nil {
-			e.require(affinity.Source, required.NodeSelectorTerms...)
+			m.require(affinity.Source, required.NodeSelectorTerms...)
 		}
 		for _, term := range affinity.Value.PreferredDuringSchedulingIgnoredDuringExecution {
-			e.prefer(affinity.Source, term)
+			m.prefer(affinity.Source, term)
 		}
 	}
-	if e.Limits == nil {
+	if m.Limits == nil {
 		return
 	}
-	e.require("share pod", enabledNodes)
-	e.setScheduler()
-	if node := e.pod.Spec.NodeName; node != "" {
-		e.refuse(e.root.Child("spec", "nodeName"), node,
+	m.require("share pod", enabledNodes)
+	m.setScheduler()
+	if node := m.pod.Spec.NodeName; node != "" {
+		m.refuse(m.root.Child("spec", "nodeName"), node,
 			"a pod that skips the scheduler gets no card: remove nodeName, and write nodeSelector: {%s: %s}", corev1.LabelHostname, oneLine(node))
 	}
 }
 
-func (e *editor) setScheduler() {
-	have := e.pod.Spec.SchedulerName
+func (m *mutator) setScheduler() {
+	have := m.pod.Spec.SchedulerName
 	if have == share.ProfilePack || have == share.ProfileSpread {
 		return
 	}
 	want, cause := share.ProfilePack, "share pod"
-	replaced := have == "" || have == corev1.DefaultSchedulerName
-	if !replaced && e.policy.Replaces(have) {
-		replaced, cause = true, "replaceSchedulers of "+e.policy.ReplaceSchedulers.Source
+	isDefault := have == "" || have == corev1.DefaultSchedulerName
+	replaced := isDefault
+	if !replaced && m.policy.Replaces(have) {
+		replaced, cause = true, "replaceSchedulers of "+m.policy.ReplaceSchedulers.Source
 	}
-	if e.policy.Profile.IsSet() {
-		want, cause = e.policy.Profile.Value, e.policy.Profile.Source
+	if m.policy.Profile.IsSet() {
+		want, cause = m.policy.Profile.Value, m.policy.Profile.Source
 	}
-	for _, d := range e.dialects {
+	for _, d := range m.dialects {
 		replaced = replaced || have == d.scheduler
-		if slices.ContainsFunc(d.spread, func(key string) bool { return e.pod.Annotations[key] == "spread" }) {
-			want, cause = share.ProfileSpread, d.cause(e)
+		if slices.ContainsFunc(d.spread, func(key string) bool { return m.pod.Annotations[key] == "spread" }) {
+			want, cause = share.ProfileSpread, d.cause(m)
 		}
 	}
 	if !replaced {
-		e.refuse(e.root.Child("spec", "schedulerName"), have,
+		m.refuse(m.root.Child("spec", "schedulerName"), have,
 			"this scheduler would start the pod with no card: write %s, or list it in a GPUPolicy's placement.replaceSchedulers", want)
 		return
 	}
-	e.pod.Spec.SchedulerName = want
-	if have == "" || have == corev1.DefaultSchedulerName {
-		e.change(cause, "set schedulerName to %s", want)
+	m.pod.Spec.SchedulerName = want
+	if isDefault {
+		m.change(cause, "set schedulerName to %s", want)
 	} else {
-		e.change(cause, "set schedulerName to %s, in place of %s", want, have)
+		m.change(cause, "set schedulerName to %s, in place of %s", want, have)
 	}
 }
 
-func (e *editor) tolerate(want corev1.Toleration, cause string) {
-	if slices.ContainsFunc(e.pod.Spec.Tolerations, func(have corev1.Toleration) bool { return covers(have, want) }) {
+func (m *mutator) tolerate(want corev1.Toleration, cause string) {
+	if slices.ContainsFunc(m.pod.Spec.Tolerations, func(have corev1.Toleration) bool { return covers(have, want) }) {
 		return
 	}
-	e.pod.Spec.Tolerations = append(e.pod.Spec.Tolerations, *want.DeepCopy())
+	m.pod.Spec.Tolerations = append(m.pod.Spec.Tolerations, *want.DeepCopy())
 	taint := corev1.Taint{Key: cmp.Or(want.Key, "*"), Value: want.Value, Effect: want.Effect}
-	e.change(cause, "added a toleration of %s", strings.TrimSuffix(taint.ToString(), ":"))
+	m.change(cause, "added a toleration of %s", strings.TrimSuffix(taint.ToString(), ":"))
 }
 
-// covers reports whether a tolerates every taint that b does, for however long.
+// covers reports whether a tolerates every taint that b does. It ignores tolerationSeconds.
 func covers(a, b corev1.Toleration) bool {
 	if a.Effect != "" && a.Effect != b.Effect {
 		return false
@@ -102,39 +103,34 @@ func covers(a, b corev1.Toleration) bool {
 	return a.Key == b.Key && a.Value == b.Value && cmp.Or(a.Operator, corev1.TolerationOpEqual) == cmp.Or(b.Operator, corev1.TolerationOpEqual)
 }
 
-func (e *editor) nodeAffinity() *corev1.NodeAffinity {
-	if e.pod.Spec.Affinity == nil {
-		e.pod.Spec.Affinity = &corev1.Affinity{}
-	}
-	if e.pod.Spec.Affinity.NodeAffinity == nil {
-		e.pod.Spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
-	}
-	return e.pod.Spec.Affinity.NodeAffinity
+func (m *mutator) nodeAffinity() *corev1.NodeAffinity {
+	m.pod.Spec.Affinity = cmp.Or(m.pod.Spec.Affinity, &corev1.Affinity{})
+	m.pod.Spec.Affinity.NodeAffinity = cmp.Or(m.pod.Spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
+	return m.pod.Spec.Affinity.NodeAffinity
 }
 
-// require ANDs the pod's required affinity with "any of these". Terms are ORed,
-// so each of the pod's takes the first in place, and is copied to the end for
-// each of the rest. Patch relies on terms and their expressions only growing.
-func (e *editor) require(cause string, anyOf ...corev1.NodeSelectorTerm) {
-	affinity := e.nodeAffinity()
-	if affinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{}
-	}
-	required := affinity.RequiredDuringSchedulingIgnoredDuringExecution
+// require ANDs the pod's required affinity with anyOf. Both are lists of ORed
+// terms, so the result is their cross product. Each of the pod's terms is merged
+// with anyOf[0] in place, and its merges with the rest are appended. Patch relies
+// on that: terms and their expressions only grow at the end.
+func (m *mutator) require(cause string, anyOf ...corev1.NodeSelectorTerm) {
+	affinity := m.nodeAffinity()
+	required := cmp.Or(affinity.RequiredDuringSchedulingIgnoredDuringExecution, &corev1.NodeSelector{})
+	affinity.RequiredDuringSchedulingIgnoredDuringExecution = required
 	if len(required.NodeSelectorTerms) > maxTerms {
-		e.refuseTerms(len(required.NodeSelectorTerms))
+		m.refuseTerms(len(required.NodeSelectorTerms))
 		return
 	}
 	changed := false
 	for i, term := range required.NodeSelectorTerms {
 		// An empty term matches no node, and would match some if it were added to.
-		if size(term) == 0 || slices.ContainsFunc(anyOf, func(other corev1.NodeSelectorTerm) bool { return size(both(term, other)) == size(term) }) {
+		if countRequirements(term) == 0 || slices.ContainsFunc(anyOf, func(other corev1.NodeSelectorTerm) bool { return implies(term, other) }) {
 			continue
 		}
 		changed = true
-		required.NodeSelectorTerms[i] = both(term, anyOf[0])
+		required.NodeSelectorTerms[i] = mergeTerms(term, anyOf[0])
 		for _, other := range anyOf[1:] {
-			required.NodeSelectorTerms = append(required.NodeSelectorTerms, both(term, other))
+			required.NodeSelectorTerms = append(required.NodeSelectorTerms, mergeTerms(term, other))
 		}
 	}
 	if len(required.NodeSelectorTerms) == 0 {
@@ -142,33 +138,38 @@ func (e *editor) require(cause string, anyOf ...corev1.NodeSelectorTerm) {
 		required.NodeSelectorTerms = (&corev1.NodeSelector{NodeSelectorTerms: anyOf}).DeepCopy().NodeSelectorTerms
 	}
 	if len(required.NodeSelectorTerms) > maxTerms {
-		e.refuseTerms(len(required.NodeSelectorTerms))
+		m.refuseTerms(len(required.NodeSelectorTerms))
 	} else if changed {
-		e.change(cause, "required nodes with %s", describeTerms(anyOf...))
+		m.change(cause, "required nodes with %s", describeTerms(anyOf...))
 	}
 }
 
-func (e *editor) refuseTerms(n int) {
-	e.refuse(e.root.Child("spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"), fmt.Sprintf("%d terms", n),
+func (m *mutator) refuseTerms(n int) {
+	m.refuse(m.root.Child("spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"), fmt.Sprintf("%d terms", n),
 		"with policy's, a GPU pod can have at most %d terms: list the values in fewer terms", maxTerms)
 }
 
-func (e *editor) prefer(cause string, want corev1.PreferredSchedulingTerm) {
-	preferred := &e.nodeAffinity().PreferredDuringSchedulingIgnoredDuringExecution
+func (m *mutator) prefer(cause string, want corev1.PreferredSchedulingTerm) {
+	preferred := &m.nodeAffinity().PreferredDuringSchedulingIgnoredDuringExecution
 	if !slices.ContainsFunc(*preferred, func(have corev1.PreferredSchedulingTerm) bool {
-		return size(have.Preference) == size(both(have.Preference, want.Preference)) && size(have.Preference) <= size(want.Preference)
+		return implies(have.Preference, want.Preference) && countRequirements(have.Preference) <= countRequirements(want.Preference)
 	}) {
 		*preferred = append(*preferred, *want.DeepCopy())
-		e.change(cause, "preferred nodes with %s", describeTerms(want.Preference))
+		m.change(cause, "preferred nodes with %s", describeTerms(want.Preference))
 	}
 }
 
-func size(term corev1.NodeSelectorTerm) int {
+func countRequirements(term corev1.NodeSelectorTerm) int {
 	return len(term.MatchExpressions) + len(term.MatchFields)
 }
 
-// both returns a with what it lacks of b.
-func both(a, b corev1.NodeSelectorTerm) corev1.NodeSelectorTerm {
+// implies reports whether a has every requirement of b.
+func implies(a, b corev1.NodeSelectorTerm) bool {
+	return countRequirements(mergeTerms(a, b)) == countRequirements(a)
+}
+
+// mergeTerms returns a with the requirements of b that it lacks.
+func mergeTerms(a, b corev1.NodeSelectorTerm) corev1.NodeSelectorTerm {
 	union := func(have, more []corev1.NodeSelectorRequirement) []corev1.NodeSelectorRequirement {
 		have = slices.Clip(have)
 		for _, want := range more {

@@ -59,7 +59,7 @@ func TestADryRunOnlyWarns(t *testing.T) {
 	expect(t, "pod", scenario{limits: "nvidia.com/gpu: 1"}.run(t), pod)
 }
 
-func TestTolerationsAreNotDoubled(t *testing.T) {
+func TestTolerationsAreNotDuplicated(t *testing.T) {
 	for tolerations, added := range map[string]int{
 		"{operator: Exists}":                                         0,
 		"{key: nvidia.com/gpu, operator: Exists}":                    1,

@@ -1,9 +1,9 @@
 // Package mutate holds the rules that turn a submitted pod into an admitted one:
-// shares, dialects, placement, sidecar sizes and the guard. It does no I/O.
+// shares, dialects, device access, placement and sidecar sizes. It does no I/O.
 //
-// The rules have no "done" marker. Each makes something true of the pod and
-// notes a Change only if it was not, so their output is a fixed point, and a
-// later pass repairs what another webhook did in between.
+// The rules are idempotent, and keep no "done" marker. Each records a Change only
+// if it had to change the pod. So a second pass changes nothing, unless it has to
+// repair what another webhook did in between.
 package mutate
 
 import (
@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/gpuslice/gpuslice/api/share"
@@ -46,24 +47,24 @@ type Result struct {
 // Pod applies the rules to a copy of pod. Messages name fields under root,
 // which is nil for a pod and the template's path for a template.
 func Pod(pod *corev1.Pod, root *field.Path, effective *policy.Effective, handOver HandOver) Result {
-	e := newEditor(pod, root, effective, handOver)
-	e.admit()
+	m := newMutator(pod, root, effective, handOver)
+	m.admit()
 	for _, source := range effective.Ignored {
-		e.warn("%s is invalid, and was ignored", source)
+		m.warn("%s is invalid, and was ignored", source)
 	}
-	if effective.Trial != nil && len(e.Refusals) == 0 {
-		trial := newEditor(pod, root, effective.Trial, handOver)
-		trial.admit()
-		e.foretell(trial.Result)
+	if effective.DryRun != nil && len(m.Refusals) == 0 {
+		dryRun := newMutator(pod, root, effective.DryRun, handOver)
+		dryRun.admit()
+		m.warnOfDryRun(dryRun.Result)
 	}
-	if len(e.Refusals) == 0 {
-		e.Pod = e.pod
+	if len(m.Refusals) == 0 {
+		m.Pod = m.pod
 	}
-	return e.Result
+	return m.Result
 }
 
-// editor is one pass over one pod.
-type editor struct {
+// mutator holds the state of one pass over one pod.
+type mutator struct {
 	pod      *corev1.Pod
 	root     *field.Path
 	policy   *policy.Effective
@@ -71,8 +72,8 @@ type editor struct {
 	// containers lists init containers first.
 	containers []*container
 	byName     map[string]*container
-	// first caches kaiFirst.
-	first *container
+	// kaiDefault gets a KAI share that names no container. It is the first that is no injected sidecar.
+	kaiDefault *container
 	// dialects lists those that policy has turned on.
 	dialects []*dialect
 	Result
@@ -80,115 +81,101 @@ type editor struct {
 
 type container struct {
 	*corev1.Container
+	// list and index locate it in the spec: list is "containers" or "initContainers".
 	list  string
 	index int
 
-	ask ask
+	requested requestedShare
 	// wholeCards is true if the container stays with NVIDIA's device plugin.
 	wholeCards bool
 	// annotated is true if the pod's share annotations are meant for it.
 	annotated bool
 }
 
-func newEditor(pod *corev1.Pod, root *field.Path, effective *policy.Effective, handOver HandOver) *editor {
-	e := &editor{pod: pod.DeepCopy(), root: root, policy: effective, handOver: handOver, byName: map[string]*container{}}
+func newMutator(pod *corev1.Pod, root *field.Path, effective *policy.Effective, handOver HandOver) *mutator {
+	m := &mutator{pod: pod.DeepCopy(), root: root, policy: effective, handOver: handOver, byName: map[string]*container{}}
 	index := func(list string, containers []corev1.Container) {
 		for i := range containers {
 			c := &container{Container: &containers[i], list: list, index: i}
-			e.containers = append(e.containers, c)
-			e.byName[c.Name] = c
+			m.containers = append(m.containers, c)
+			m.byName[c.Name] = c
 		}
 	}
-	index("initContainers", e.pod.Spec.InitContainers)
-	index("containers", e.pod.Spec.Containers)
-	return e
+	index("initContainers", m.pod.Spec.InitContainers)
+	index("containers", m.pod.Spec.Containers)
+	return m
 }
 
-func (e *editor) admit() {
-	e.readShares()
-	if len(e.Refusals) > 0 {
+func (m *mutator) admit() {
+	m.readShares()
+	if len(m.Refusals) > 0 {
 		return
 	}
-	e.writeShares()
-	e.guard()
-	e.place()
-	e.sizeSidecars()
-	e.finishSpark()
-	e.advise()
-	e.writeRecords()
+	m.writeShares()
+	m.setDeviceAccess()
+	m.place()
+	m.sizeSidecars()
+	m.mutateSparkPod()
+	m.addWarnings()
+	m.writeRecords()
 }
 
-// foretell warns of what the policies on dry run would add.
-func (e *editor) foretell(trial Result) {
-	for _, refusal := range trial.Refusals {
-		e.warn("dry run, would be refused: %v", refusal)
+// warnOfDryRun warns of what the dry-run policies would change or refuse.
+func (m *mutator) warnOfDryRun(dryRun Result) {
+	for _, refusal := range dryRun.Refusals {
+		m.warn("dry run, would be refused: %v", refusal)
 	}
-	if len(trial.Refusals) > 0 {
+	if len(dryRun.Refusals) > 0 {
 		return
 	}
-	made := make(map[Change]bool, len(e.Changes))
-	for _, change := range e.Changes {
-		made[change] = true
-	}
-	for _, change := range trial.Changes {
-		if !made[change] {
-			e.warn("dry run, would change: %s", change)
+	applied := sets.New(m.Changes...)
+	for _, change := range dryRun.Changes {
+		if !applied.Has(change) {
+			m.warn("dry run, would change: %s", change)
 		}
 	}
 }
 
-func (e *editor) warn(format string, args ...any) {
-	if len(e.Warnings) >= maxMessages {
+func (m *mutator) warn(format string, args ...any) {
+	if len(m.Warnings) >= maxMessages {
 		return
 	}
-	if warning := oneLine(fmt.Sprintf(format, args...)); !slices.Contains(e.Warnings, warning) {
-		e.Warnings = append(e.Warnings, warning)
+	if warning := oneLine(fmt.Sprintf(format, args...)); !slices.Contains(m.Warnings, warning) {
+		m.Warnings = append(m.Warnings, warning)
 	}
 }
 
-func (e *editor) refuse(at *field.Path, value, format string, args ...any) {
-	if len(e.Refusals) >= maxMessages {
+func (m *mutator) refuse(at *field.Path, value, format string, args ...any) {
+	if len(m.Refusals) >= maxMessages {
 		return
 	}
 	refusal := field.Invalid(at, oneLine(value), fmt.Sprintf(format, args...))
-	if !slices.ContainsFunc(e.Refusals, func(r *field.Error) bool { return r.Field == refusal.Field }) {
-		e.Refusals = append(e.Refusals, refusal)
+	if !slices.ContainsFunc(m.Refusals, func(r *field.Error) bool { return r.Field == refusal.Field }) {
+		m.Refusals = append(m.Refusals, refusal)
 	}
 }
 
-func (e *editor) annotationPath(key string) *field.Path {
-	return e.root.Child("metadata", "annotations").Key(key)
+func (m *mutator) annotationPath(key string) *field.Path {
+	return m.root.Child("metadata", "annotations").Key(key)
 }
 
 // resourcePath points at a container's limit, or at its request where it has only that.
-func (e *editor) resourcePath(c *container, name corev1.ResourceName) *field.Path {
+func (m *mutator) resourcePath(c *container, name corev1.ResourceName) *field.Path {
 	list := "limits"
 	if _, limited := c.Resources.Limits[name]; !limited {
 		list = "requests"
 	}
-	return e.resourcesPath(c).Child(list).Key(string(name))
+	return m.resourcesPath(c).Child(list).Key(string(name))
 }
 
-func (e *editor) resourcesPath(c *container) *field.Path {
-	return e.root.Child("spec", c.list).Index(c.index).Child("resources")
-}
-
-// annotate sets a pod annotation, and reports whether that changed it.
-func (e *editor) annotate(key, value string) bool {
-	if old, found := e.pod.Annotations[key]; found && old == value {
-		return false
-	}
-	if e.pod.Annotations == nil {
-		e.pod.Annotations = map[string]string{}
-	}
-	e.pod.Annotations[key] = value
-	return true
+func (m *mutator) resourcesPath(c *container) *field.Path {
+	return m.root.Child("spec", c.list).Index(c.index).Child("resources")
 }
 
 // keysWhere returns the pod's annotation keys that pass the test, in order.
-func (e *editor) keysWhere(test func(key string) bool) []string {
+func (m *mutator) keysWhere(test func(key string) bool) []string {
 	var keys []string
-	for key := range e.pod.Annotations {
+	for key := range m.pod.Annotations {
 		if test(key) {
 			keys = append(keys, key)
 		}

@@ -6,12 +6,12 @@ import (
 	"unicode"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuslice/gpuslice/api/share"
 )
 
 const (
-
 	// maxLine is in bytes. The API server may cut a longer warning.
 	maxLine        = 256
 	maxChangesSize = 4 << 10
@@ -21,28 +21,31 @@ const (
 // Change is one thing that admission did to a pod.
 type Change struct {
 	What, Cause string
-	// Minor is true if no GPU guarantee depends on the change, as with a sidecar's size.
-	Minor bool
+	// Annotation is the key that the change set, if it set one.
+	Annotation string
+	// Optional is true if no GPU guarantee depends on the change, as with a sidecar's size.
+	Optional bool
 }
 
 // String returns the change as a line of the changes annotation.
 func (c Change) String() string {
-	cause := " (" + cut(c.Cause, maxLine/2) + ")"
-	return oneLine(cut(c.What, maxLine-len(cause)) + cause)
+	cause := " (" + truncate(c.Cause, maxLine/2) + ")"
+	return oneLine(truncate(c.What, maxLine-len(cause)) + cause)
 }
 
-func (e *editor) change(cause, format string, args ...any) {
-	e.Changes = append(e.Changes, Change{What: fmt.Sprintf(format, args...), Cause: cause})
+func (m *mutator) change(cause, format string, args ...any) {
+	m.Changes = append(m.Changes, Change{What: fmt.Sprintf(format, args...), Cause: cause})
 }
 
-func (e *editor) setAnnotation(key, value, cause string) {
-	old, found := e.pod.Annotations[key]
-	e.annotate(key, value)
-	if found {
-		e.change(cause, "set annotation %s=%s, in place of %q", key, value, old)
-	} else {
-		e.change(cause, "set annotation %s=%s", key, value)
+// setAnnotation returns the change that it has recorded.
+func (m *mutator) setAnnotation(key, value, cause string) *Change {
+	what := fmt.Sprintf("set annotation %s=%s", key, value)
+	if old, found := m.pod.Annotations[key]; found {
+		what += fmt.Sprintf(", in place of %q", old)
 	}
+	metav1.SetMetaDataAnnotation(&m.pod.ObjectMeta, key, value)
+	m.Changes = append(m.Changes, Change{What: what, Cause: cause, Annotation: key})
+	return &m.Changes[len(m.Changes)-1]
 }
 
 func isRecord(key string) bool {
@@ -51,68 +54,69 @@ func isRecord(key string) bool {
 }
 
 // writeRecords drops the records that the pod came with, and writes its own.
-func (e *editor) writeRecords() {
-	for _, key := range e.keysWhere(isRecord) {
-		if key != share.LimitsAnnotation || e.Limits == nil {
-			delete(e.pod.Annotations, key)
-			e.change("only gpuslice writes it", "removed annotation %s", key)
+func (m *mutator) writeRecords() {
+	for _, key := range m.keysWhere(isRecord) {
+		if key != share.LimitsAnnotation || m.Limits == nil {
+			delete(m.pod.Annotations, key)
+			m.change("only gpuslice writes it", "removed annotation %s", key)
 		}
 	}
-	if e.Limits != nil {
-		e.writeLimits()
+	if m.Limits != nil {
+		m.writeLimits()
 	}
-	e.writeChanges()
+	m.writeChanges()
 }
 
-func (e *editor) writeLimits() {
-	text, err := e.Limits.Encode()
+func (m *mutator) writeLimits() {
+	text, err := m.Limits.Encode()
 	if err != nil {
-		e.refuse(e.root.Child("spec", "containers"), "", "give each container a name of its own: %v", err)
+		m.refuse(m.root.Child("spec", "containers"), "", "give each container a name of its own: %v", err)
 		return
 	}
-	if !e.annotate(share.LimitsAnnotation, text) {
+	if m.pod.Annotations[share.LimitsAnnotation] == text {
 		return
 	}
-	// The shares lead the list, as they are what a reader came for.
-	rest := e.Changes
-	e.Changes = nil
-	for _, c := range e.containers {
-		if c.ask.Cards > 0 {
-			e.change(c.ask.cause, "container %s: gets %s", c.Name, c.ask.Share)
+	metav1.SetMetaDataAnnotation(&m.pod.ObjectMeta, share.LimitsAnnotation, text)
+	// The shares go first in the list of changes, as they matter most to a reader.
+	rest := m.Changes
+	m.Changes = nil
+	for _, c := range m.containers {
+		if c.requested.Cards > 0 {
+			m.change(c.requested.cause, "container %s: gets %s", c.Name, c.requested.Share)
 		}
 	}
-	if p := e.policy.MaxMemoryMiB; p.IsSet() {
-		e.change(p.Source, "limited each share to %d MiB", p.Value)
+	if p := m.policy.MaxMemoryMiB; p.IsSet() {
+		m.change(p.Source, "limited each share to %d MiB", p.Value)
 	}
-	if p := e.policy.MaxPart; p.IsSet() {
-		e.change(p.Source, "limited each share to %s of a card", p.Value)
+	if p := m.policy.MaxFraction; p.IsSet() {
+		m.change(p.Source, "limited each share to %s of a card", p.Value)
 	}
-	if p := e.policy.Models; len(p.Value) > 0 {
-		e.change(p.Source, "limited the cards to the models %s", strings.Join(p.Value, ", "))
+	if p := m.policy.Models; len(p.Value) > 0 {
+		m.change(p.Source, "limited the cards to the models %s", strings.Join(p.Value, ", "))
 	}
-	if p := e.policy.MemoryAction; p.IsSet() {
-		e.change(p.Source, "set the answer to too much memory to %s", p.Value)
+	if p := m.policy.MemoryAction; p.IsSet() {
+		m.change(p.Source, "set the answer to too much memory to %s", p.Value)
 	}
-	if p := e.policy.ComputeAction; p.IsSet() {
-		e.change(p.Source, "set the answer to too much compute to %s", p.Value)
+	if p := m.policy.ComputeAction; p.IsSet() {
+		m.change(p.Source, "set the answer to too much compute to %s", p.Value)
 	}
-	e.Changes = append(e.Changes, rest...)
+	m.Changes = append(m.Changes, rest...)
 }
 
-// writeChanges adds this pass's changes to those of earlier passes. It cannot
-// recompute those, as what they replaced is gone.
-func (e *editor) writeChanges() {
-	earlier, found := e.pod.Annotations[share.ChangesAnnotation]
-	if !found && len(e.Changes) == 0 {
+// writeChanges appends this pass's changes to the annotation. Earlier lines are
+// kept, not recomputed, because the values that they replaced are gone.
+func (m *mutator) writeChanges() {
+	earlier, found := m.pod.Annotations[share.ChangesAnnotation]
+	if !found && len(m.Changes) == 0 {
 		return
 	}
-	delete(e.pod.Annotations, share.ChangesAnnotation)
+	delete(m.pod.Annotations, share.ChangesAnnotation)
 	room := apivalidation.TotalAnnotationSizeLimitB
-	for key, value := range e.pod.Annotations {
+	for key, value := range m.pod.Annotations {
 		room -= len(key) + len(value)
 	}
 	if room < 0 {
-		e.refuse(e.root.Child("metadata", "annotations"), fmt.Sprintf("%d bytes too many", -room),
+		m.refuse(m.root.Child("metadata", "annotations"), fmt.Sprintf("%d bytes too many", -room),
 			"with those that gpuslice adds, the annotations pass Kubernetes' limit of 256 KiB: shorten them")
 		return
 	}
@@ -120,17 +124,17 @@ func (e *editor) writeChanges() {
 	for line := range strings.Lines(earlier) {
 		list.add(oneLine(strings.TrimSuffix(line, "\n")))
 	}
-	for _, change := range e.Changes {
+	for _, change := range m.Changes {
 		if !list.full {
 			list.add(change.String())
 		}
 	}
 	if list.text.Len() > 0 {
-		e.annotate(share.ChangesAnnotation, list.text.String())
+		metav1.SetMetaDataAnnotation(&m.pod.ObjectMeta, share.ChangesAnnotation, list.text.String())
 	}
 }
 
-// changeList holds distinct lines within a size. Read back, it gives itself.
+// changeList joins distinct lines up to a size. Given its own lines again, it yields the same text.
 type changeList struct {
 	text strings.Builder
 	seen map[string]bool
@@ -154,7 +158,7 @@ func (l *changeList) add(line string) {
 	}
 }
 
-func oneLine(text string) string { return Printable(cut(text, maxLine)) }
+func oneLine(text string) string { return Printable(truncate(text, maxLine)) }
 
 // Printable makes text that came from a user safe to show in a terminal or a header.
 func Printable(text string) string {
@@ -166,7 +170,7 @@ func Printable(text string) string {
 	}, text)
 }
 
-func cut(text string, most int) string {
+func truncate(text string, most int) string {
 	if len(text) <= most {
 		return text
 	}

@@ -59,7 +59,7 @@ func (s scenario) pass(t *testing.T, pod *corev1.Pod) Result {
 	if len(compiled.Problems()) > 0 {
 		t.Fatal(compiled.Problems())
 	}
-	return Pod(pod, nil, policy.NewSet(nil, compiled).For(pod.Labels), HandOver{Mode: s.handOver, RuntimeClassName: "nvidia"})
+	return Pod(pod, nil, policy.NewSet(compiled).For(pod.Labels), HandOver{Mode: s.handOver, RuntimeClassName: "nvidia"})
 }
 
 // run admits the pod, and checks what the scenario expects and what holds for

@@ -14,36 +14,36 @@ import (
 	"github.com/gpuslice/gpuslice/webhook/internal/policy"
 )
 
-// exactPrefix, with a container's name, keys a share that the container's
-// resources can only approximate, such as a policy's third of a card. It is a
-// request like any other, and not a record: each pass checks it afresh.
+// exactPrefix and a container's name form an annotation's key. It holds a share that
+// the container's resources can only approximate, such as a policy's third of a
+// card. Users can write it too, so each pass checks it like any other request.
 const exactPrefix = "share.gpuslice.dev/"
 
 // writeShares puts each share into its container's resources, and gathers the Limits.
-func (e *editor) writeShares() {
-	e.pinAnnotated()
-	e.removeTranslated()
+func (m *mutator) writeShares() {
+	m.recordAnnotated()
+	m.removeTranslated()
 	var limits share.Limits
-	for _, c := range e.containers {
-		if c.ask.Cards == 0 {
+	for _, c := range m.containers {
+		if c.requested.Cards == 0 {
 			continue
 		}
-		limits.Containers = append(limits.Containers, share.ContainerLimits{Name: c.Name, Share: c.ask.Share})
-		e.removeResource(c, share.ResourceNVIDIA, c.ask.cause)
-		e.writeResources(c)
-		if _, found := e.pod.Annotations[exactPrefix+c.Name]; !found && !c.annotated && !e.readsBack(c) {
-			text, _ := json.Marshal(c.ask.Share) // A Share always marshals.
-			e.setAnnotation(exactPrefix+c.Name, string(text), c.ask.cause)
+		limits.Containers = append(limits.Containers, share.ContainerLimits{Name: c.Name, Share: c.requested.Share})
+		m.removeResource(c, share.ResourceNVIDIA, c.requested.cause)
+		m.writeResources(c)
+		if _, found := m.pod.Annotations[exactPrefix+c.Name]; !found && !c.annotated && !m.resourcesAreExact(c) {
+			text, _ := json.Marshal(c.requested.Share) // A Share always marshals.
+			m.setAnnotation(exactPrefix+c.Name, string(text), c.requested.cause)
 		}
 	}
 	if len(limits.Containers) == 0 {
 		return
 	}
-	e.translateAnnotations()
-	limits.Models = e.models()
-	limits.Ceiling = share.Ceiling{MemoryMiB: e.policy.MaxMemoryMiB.Value, MemoryFraction: e.policy.MaxPart.Value, Models: e.policy.Models.Value}
-	limits.Enforcement.Memory, limits.Enforcement.Compute = e.policy.MemoryAction.Value, e.policy.ComputeAction.Value
-	e.Limits = &limits
+	m.translateAnnotations()
+	limits.Models = m.models()
+	limits.Ceiling = share.Ceiling{MemoryMiB: m.policy.MaxMemoryMiB.Value, MemoryFraction: m.policy.MaxFraction.Value, Models: m.policy.Models.Value}
+	limits.Enforcement.Memory, limits.Enforcement.Compute = m.policy.MemoryAction.Value, m.policy.ComputeAction.Value
+	m.Limits = &limits
 }
 
 // resourcesOf returns a share's resources. There is always one, so that a
@@ -56,12 +56,12 @@ func resourcesOf(s share.Share) corev1.ResourceList {
 	return list
 }
 
-// holds reports whether a container's limits are those that the share would give it.
-func holds(c *container, s share.Share) bool {
-	return s.Cards > 0 && listHolds(c.Resources.Limits, resourcesOf(s))
+// hasResourcesOf reports whether a container's limits are those that the share would give it.
+func hasResourcesOf(c *container, s share.Share) bool {
+	return s.Cards > 0 && sameShareResources(c.Resources.Limits, resourcesOf(s))
 }
 
-func listHolds(list, want corev1.ResourceList) bool {
+func sameShareResources(list, want corev1.ResourceList) bool {
 	return !slices.ContainsFunc(share.ResourceNames(), func(name corev1.ResourceName) bool {
 		have, has := list[name]
 		wanted, wants := want[name]
@@ -69,73 +69,73 @@ func listHolds(list, want corev1.ResourceList) bool {
 	})
 }
 
-func (e *editor) writeResources(c *container) {
-	want := resourcesOf(c.ask.Share)
-	if listHolds(c.Resources.Limits, want) && listHolds(c.Resources.Requests, want) {
+func (m *mutator) writeResources(c *container) {
+	want := resourcesOf(c.requested.Share)
+	if sameShareResources(c.Resources.Limits, want) && sameShareResources(c.Resources.Requests, want) {
 		return
 	}
 	var written []string
 	for _, name := range share.ResourceNames() {
 		quantity, wanted := want[name]
 		if !wanted {
-			e.removeResource(c, name, c.ask.cause)
+			m.removeResource(c, name, c.requested.cause)
 			continue
 		}
-		put(&c.Resources.Limits, name, quantity)
-		put(&c.Resources.Requests, name, quantity)
+		setResource(&c.Resources.Limits, name, quantity)
+		setResource(&c.Resources.Requests, name, quantity)
 		written = append(written, fmt.Sprintf("%s=%s", name, &quantity))
 	}
-	e.change(c.ask.cause, "container %s: set requests and limits %s", c.Name, strings.Join(written, ", "))
+	m.change(c.requested.cause, "container %s: set requests and limits %s", c.Name, strings.Join(written, ", "))
 }
 
-func (e *editor) removeResource(c *container, name corev1.ResourceName, cause string) {
-	if amount := e.amount(c, name); amount != "" {
+func (m *mutator) removeResource(c *container, name corev1.ResourceName, cause string) {
+	if amount := m.amount(c, name); amount != "" {
 		delete(c.Resources.Limits, name)
 		delete(c.Resources.Requests, name)
-		e.change(cause, "container %s: removed %s=%s", c.Name, name, amount)
+		m.change(cause, "container %s: removed %s=%s", c.Name, name, amount)
 	}
 }
 
-// readsBack reports whether a container's resources alone give its share.
-func (e *editor) readsBack(c *container) bool {
-	s, err := share.Request{Memory: e.amount(c, share.ResourceMemory), Compute: e.amount(c, share.ResourceCompute), Cards: e.amount(c, share.ResourceCards)}.Share()
-	return err == nil && s == c.ask.Share
+// resourcesAreExact reports whether a container's resources alone give its share.
+func (m *mutator) resourcesAreExact(c *container) bool {
+	s, err := m.resourceRequest(c).Share()
+	return err == nil && s == c.requested.Share
 }
 
 // exactShare reads the share that an earlier pass kept for a container.
-func (e *editor) exactShare(c *container, nvidia count) ask {
+func (m *mutator) exactShare(c *container, nvidia cardCount) requestedShare {
 	key := exactPrefix + c.Name
-	text, found := e.pod.Annotations[key]
+	text, found := m.pod.Annotations[key]
 	if !found {
-		return ask{}
+		return requestedShare{}
 	}
-	a := ask{cause: "annotation " + key, at: e.annotationPath(key)}
+	a := requestedShare{cause: "annotation " + key, at: m.annotationPath(key)}
 	unknown, err := strictjson.UnmarshalStrict([]byte(text), &a.Share)
 	if err == nil {
 		_, err = share.Limits{Containers: []share.ContainerLimits{{Name: c.Name, Share: a.Share}}}.Encode()
 	}
-	if err != nil || len(unknown) > 0 || !e.couldBeAsked(a.Share) {
-		e.refuse(a.at, text, "gpuslice writes this annotation, and would not write this here: remove it, and ask with %s", share.GPUAnnotation)
-		return ask{}
+	if err != nil || len(unknown) > 0 || !m.isRequestable(a.Share) {
+		m.refuse(a.at, text, "gpuslice writes this annotation, and would not write this here: remove it, and ask with %s", share.GPUAnnotation)
+		return requestedShare{}
 	}
-	e.requireCount(a, nvidia)
+	m.requireCount(a, nvidia)
 	return a
 }
 
-// couldBeAsked keeps the exact annotation from giving what no other spelling
-// would, such as a part of the memory that no quota counts.
-func (e *editor) couldBeAsked(s share.Share) bool {
+// isRequestable reports whether a user could ask for the share in some other way.
+// The exact annotation must give no more, such as memory that no quota counts.
+func (m *mutator) isRequestable(s share.Share) bool {
 	tiny := func(f share.Fraction) bool { return !f.IsZero() && f.Of(100) == 0 }
 	if tiny(s.Compute) || tiny(s.MemoryFraction) {
 		return false
 	}
 	return s.MemoryMiB > 0 || s.MemoryFraction == s.Compute ||
-		slices.ContainsFunc(e.dialects, func(d *dialect) bool { return d.memoryFractions })
+		slices.ContainsFunc(m.dialects, func(d *dialect) bool { return d.memoryFractions })
 }
 
 // models reads the card models that the pod accepts.
-func (e *editor) models() []string {
-	text, found := e.pod.Annotations[share.ModelsAnnotation]
+func (m *mutator) models() []string {
+	text, found := m.pod.Annotations[share.ModelsAnnotation]
 	if !found {
 		return nil
 	}
@@ -145,21 +145,21 @@ func (e *editor) models() []string {
 		models[i] = strings.TrimSpace(model)
 	}
 	if len(models) > most || slices.ContainsFunc(models, func(model string) bool { return !policy.IsModel(model) }) {
-		e.refuse(e.annotationPath(share.ModelsAnnotation), text, `write 1 to %d models with commas between them, such as "A10,T4"`, most)
+		m.refuse(m.annotationPath(share.ModelsAnnotation), text, `write 1 to %d models with commas between them, such as "A10,T4"`, most)
 		return nil
 	}
-	allowed := e.policy.Models
+	allowed := m.policy.Models
 	if !slices.ContainsFunc(models, func(model string) bool {
 		return share.MatchesModel(allowed.Value, model) ||
 			slices.ContainsFunc(allowed.Value, func(other string) bool { return share.MatchesModel([]string{model}, other) })
 	}) {
-		e.warn("%s asks for %s, but %s allows only %s: the pod waits for a card that is both",
+		m.warn("%s asks for %s, but %s allows only %s: the pod waits for a card that is both",
 			share.ModelsAnnotation, text, allowed.Source, strings.Join(allowed.Value, ","))
 	}
 	return models
 }
 
-func put(list *corev1.ResourceList, name corev1.ResourceName, quantity resource.Quantity) {
+func setResource(list *corev1.ResourceList, name corev1.ResourceName, quantity resource.Quantity) {
 	if *list == nil {
 		*list = corev1.ResourceList{}
 	}
@@ -168,13 +168,13 @@ func put(list *corev1.ResourceList, name corev1.ResourceName, quantity resource.
 
 func equal(a, b resource.Quantity) bool { return !exceeds(a, b) && !exceeds(b, a) }
 
-// exceeds is Quantity.Cmp without its weakness: Cmp writes out every digit of 1e999999999.
+// exceeds reports whether a > b. Huge values are compared as floats, as Quantity.Cmp would expand every digit of 1e999999999.
 func exceeds(a, b resource.Quantity) bool {
 	if a.IsZero() || b.IsZero() {
 		return a.Sign() > b.Sign()
 	}
-	const vast = 1e30
-	if x, y := a.AsApproximateFloat64(), b.AsApproximateFloat64(); max(x, -x, y, -y) > vast {
+	const huge = 1e30
+	if x, y := a.AsApproximateFloat64(), b.AsApproximateFloat64(); max(x, -x, y, -y) > huge {
 		return x > y
 	}
 	return a.Cmp(b) > 0

@@ -28,19 +28,19 @@ func TestSidecarDefaultsFillOnlyWhatIsMissing(t *testing.T) {
 				policy: `sidecars: [{name: "log-*", ` + tc.rule + "}]", warning: tc.warning, refusal: tc.refusal,
 			}.run(t)
 			if pod != nil {
-				expect(t, "the sidecar", tc.want, pairOf(&container{Container: &pod.Spec.InitContainers[0]}, corev1.ResourceCPU).String())
+				expect(t, "the sidecar", tc.want, requestLimitOf(&container{Container: &pod.Spec.InitContainers[0]}, corev1.ResourceCPU).String())
 				expect(t, "main", corev1.ResourceRequirements{}, pod.Spec.Containers[0].Resources)
 			}
 		})
 	}
 }
 
-func TestAPodsOwnBudgetIsNotBroken(t *testing.T) {
+func TestPodLevelResourcesAreRespected(t *testing.T) {
 	pod := scenario{spec: "resources: {limits: {cpu: 1}}", policy: "sidecars: [{name: main, requests: {cpu: 2}}]", warning: "spec.resources"}.run(t)
 	expect(t, "resources", corev1.ResourceRequirements{}, pod.Spec.Containers[0].Resources)
 }
 
-func TestInjectorsAreToldInWholePairs(t *testing.T) {
+func TestInjectorAnnotationsAreWrittenInPairs(t *testing.T) {
 	const (
 		gcsfuse = `gke-gcsfuse/volumes: "true", `
 		vault   = `vault.hashicorp.com/agent-inject: "true", `
@@ -58,11 +58,11 @@ func TestInjectorsAreToldInWholePairs(t *testing.T) {
 		"only a memory limit":  {annotations: gcsfuse + "gke-gcsfuse/memory-limit: 0.5Gi", rule: memory, want: "gke-gcsfuse/memory-request: 512Mi"},
 		"unlimited":            {annotations: gcsfuse + `gke-gcsfuse/memory-limit: "0"`, rule: memory, want: "gke-gcsfuse/memory-request: 1Gi"},
 		"no limit is written":  {annotations: gcsfuse, rule: "requests: {cpu: 1}", want: cpu("1", "0")},
-		"a limit under stock":  {annotations: gcsfuse, rule: "limits: {cpu: 100m}", want: cpu("100m", "100m")},
+		"a low limit":          {annotations: gcsfuse, rule: "limits: {cpu: 100m}", want: cpu("100m", "100m")},
 		"request over limit":   {annotations: gcsfuse + cpu("2", "1"), rule: full, refusal: "at most the limit"},
 		"no quantity":          {annotations: gcsfuse + "gke-gcsfuse/cpu-limit: lots", rule: full, refusal: "gke-gcsfuse/cpu-limit"},
 		"no sidecar asked for": {rule: full},
-		"Vault's stock limit gives way": {
+		"Vault's default limit is replaced": {
 			annotations: vault, rule: "requests: {memory: 1Gi}",
 			want: "vault.hashicorp.com/agent-requests-mem: 1Gi, vault.hashicorp.com/agent-limits-mem: 1Gi",
 		},
@@ -93,7 +93,7 @@ func TestInjectorsAreToldInWholePairs(t *testing.T) {
 }
 
 func TestASidecarThatIsAlreadyThere(t *testing.T) {
-	const stock = "resources: {requests: {cpu: 250m}, limits: {cpu: 500m}}"
+	const defaults = "resources: {requests: {cpu: 250m}, limits: {cpu: 500m}}"
 	for name, tc := range map[string]struct{ annotations, container, want string }{
 		"is resized if injected":           {`vault.hashicorp.com/agent-inject: "true"`, "name: vault-agent", "request 1, limit 2"},
 		"with its init container":          {`vault.hashicorp.com/agent-inject: "true"`, "name: vault-agent-init", "request 1, limit 2"},
@@ -104,10 +104,10 @@ func TestASidecarThatIsAlreadyThere(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			pod := scenario{
-				annotations: tc.annotations, spec: "containers: [{" + tc.container + ", " + stock + "}]",
+				annotations: tc.annotations, spec: "containers: [{" + tc.container + ", " + defaults + "}]",
 				policy: `sidecars: [{name: "*", requests: {cpu: 1}, limits: {cpu: 2}}]`,
 			}.run(t)
-			expect(t, "cpu", tc.want, pairOf(&container{Container: &pod.Spec.Containers[0]}, corev1.ResourceCPU).String())
+			expect(t, "cpu", tc.want, requestLimitOf(&container{Container: &pod.Spec.Containers[0]}, corev1.ResourceCPU).String())
 		})
 	}
 }

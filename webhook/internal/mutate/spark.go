@@ -15,9 +15,9 @@ const (
 	// SparkApplicationEnv is set in Spark's own container, whatever a template has named it.
 	SparkApplicationEnv = "SPARK_APPLICATION_ID"
 
-	// rapidsProperty starts a Java option that gives the RAPIDS plugin of one
-	// executor a pool setting. Spark hands a plugin the settings under this
-	// prefix, and lets those from the driver, which are the user's, replace them.
+	// rapidsProperty is the prefix of a Java option that sets one executor's RAPIDS
+	// pool. Spark passes settings with this prefix to the plugin as defaults: the
+	// user's own settings, which come from the driver, override them.
 	rapidsProperty = "-Dspark.plugins.internal.conf.com.nvidia.spark.SQLPlugin.spark.rapids.memory.gpu."
 	// firstRAPIDSOption numbers our options well past Spark's own.
 	firstRAPIDSOption = 9000
@@ -29,43 +29,43 @@ func isSparkContainer(c *container) bool {
 	return slices.Contains(sparkContainers, c.Name) || hasEnv(c.Env, SparkApplicationEnv)
 }
 
-// finishSpark applies the rules that are for Spark's pods alone.
-func (e *editor) finishSpark() {
-	role := e.pod.Labels[sparkRoleLabel]
+// mutateSparkPod applies the rules that are for Spark's pods alone.
+func (m *mutator) mutateSparkPod() {
+	role := m.pod.Labels[sparkRoleLabel]
 	if role == "" {
 		return
 	}
-	i := slices.IndexFunc(e.containers, isSparkContainer)
+	i := slices.IndexFunc(m.containers, isSparkContainer)
 	if i < 0 {
 		return
 	}
-	own := e.containers[i]
-	if e.pod.Labels[SparkOperatorLabel] == "true" {
-		e.dropDoubles(own)
+	own := m.containers[i]
+	if m.pod.Labels[SparkOperatorLabel] == "true" {
+		m.dropDuplicates(own)
 	}
-	if role == "executor" && own.ask.Cards > 0 && own.ask.MemoryFraction != percent(100) {
-		e.sizeRAPIDSPool(own)
+	if role == "executor" && own.requested.Cards > 0 && own.requested.MemoryFraction != percent(100) {
+		m.sizeRAPIDSPool(own)
 	}
 }
 
-// dropDoubles removes what the operator's webhook has added although the template had it.
-func (e *editor) dropDoubles(c *container) {
-	spec := &e.pod.Spec
+// dropDuplicates removes the items that the operator's webhook added although the template already had them.
+func (m *mutator) dropDuplicates(c *container) {
+	spec := &m.pod.Spec
 	count := func() int { return len(spec.Tolerations) + len(spec.HostAliases) + len(c.EnvFrom) + len(c.Env) }
 	before := count()
-	spec.Tolerations = lastOfEach(spec.Tolerations)
-	spec.HostAliases = lastOfEach(spec.HostAliases)
-	c.EnvFrom = lastOfEach(c.EnvFrom)
-	c.Env = lastVariables(c.Env)
+	spec.Tolerations = deduplicate(spec.Tolerations)
+	spec.HostAliases = deduplicate(spec.HostAliases)
+	c.EnvFrom = deduplicate(c.EnvFrom)
+	c.Env = deduplicateEnv(c.Env)
 	if count() < before {
-		e.Changes = append(e.Changes, Change{
-			What: "removed doubled tolerations, variables and host aliases", Cause: "the Spark operator's webhook added them again", Minor: true,
+		m.Changes = append(m.Changes, Change{
+			What: "removed doubled tolerations, variables and host aliases", Cause: "the Spark operator's webhook added them again", Optional: true,
 		})
 	}
 }
 
-// lastOfEach keeps the last of equal items, which is the one that counts.
-func lastOfEach[T any](items []T) []T {
+// deduplicate keeps the last of equal items, which is the one that takes effect.
+func deduplicate[T any](items []T) []T {
 	var kept []T
 	later := sets.New[string]()
 	for _, item := range slices.Backward(items) {
@@ -78,8 +78,8 @@ func lastOfEach[T any](items []T) []T {
 	return kept
 }
 
-// lastVariables is lastOfEach, but spares a variable to which one between it and its double refers.
-func lastVariables(env []corev1.EnvVar) []corev1.EnvVar {
+// deduplicateEnv is deduplicate for variables. It also keeps an earlier copy if a variable between the two copies refers to it.
+func deduplicateEnv(env []corev1.EnvVar) []corev1.EnvVar {
 	var kept []corev1.EnvVar
 	later := map[string]sets.Set[string]{}
 	for _, variable := range slices.Backward(env) {
@@ -103,7 +103,7 @@ func lastVariables(env []corev1.EnvVar) []corev1.EnvVar {
 // sizeRAPIDSPool gives RAPIDS defaults that fit the share on whichever card the
 // executor gets. Spark's entrypoint passes each SPARK_JAVA_OPT_ variable to
 // Java, and without the plugin they do nothing.
-func (e *editor) sizeRAPIDSPool(c *container) {
+func (m *mutator) sizeRAPIDSPool(c *container) {
 	const part = "$(" + memoryFractionEnv + ")"
 	had := len(c.Env)
 	for i, setting := range []string{"allocFraction=" + part, "maxAllocFraction=" + part, "minAllocFraction=0"} {
@@ -112,6 +112,6 @@ func (e *editor) sizeRAPIDSPool(c *container) {
 		}
 	}
 	if len(c.Env) > had {
-		e.change("it is a Spark executor with a share", "container %s: sized the RAPIDS pool, should it have one", c.Name)
+		m.change("it is a Spark executor with a share", "container %s: sized the RAPIDS pool, should it have one", c.Name)
 	}
 }

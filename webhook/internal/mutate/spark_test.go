@@ -29,7 +29,7 @@ func admitSparkPod(t *testing.T, role, gpu string, spec corev1.PodSpec) *corev1.
 	return result.Pod
 }
 
-func TestWhatTheSparkOperatorDoubledIsDropped(t *testing.T) {
+func TestTheSparkOperatorsDuplicatesAreDropped(t *testing.T) {
 	a, b := corev1.EnvVar{Name: "A", Value: "1"}, corev1.EnvVar{Name: "B", Value: "$(A)"}
 	sparks, user := corev1.EnvVar{Name: "A", Value: "spark"}, corev1.EnvVar{Name: "C", Value: "$(A)"}
 	for name, tc := range map[string]struct{ env, want []corev1.EnvVar }{

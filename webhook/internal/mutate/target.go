@@ -13,46 +13,45 @@ const defaultContainerAnnotation = "kubectl.kubernetes.io/default-container"
 var sparkContainers = []string{"spark-kubernetes-driver", "spark-kubernetes-executor", "executor"}
 
 // markAnnotated finds the containers for which the pod's share annotations are meant.
-func (e *editor) markAnnotated() {
-	if names, found := e.pod.Annotations[share.ContainerAnnotation]; found {
+func (m *mutator) markAnnotated() {
+	if names, found := m.pod.Annotations[share.ContainerAnnotation]; found {
 		for name := range strings.SplitSeq(names, ",") {
-			if c := e.named(strings.TrimSpace(name), share.ContainerAnnotation); c != nil {
+			if c := m.named(strings.TrimSpace(name), share.ContainerAnnotation); c != nil {
 				c.annotated = true
 			}
 		}
 		return
 	}
-	counting := false
-	for _, c := range e.containers {
-		c.annotated = e.count(c, share.ResourceNVIDIA).cards > 0
-		counting = counting || c.annotated
+	for _, c := range m.containers {
+		c.annotated = m.cardCount(c, share.ResourceNVIDIA).cards > 0
 	}
-	if counting {
-		return
-	}
-	if c := e.mainContainer(); c != nil {
-		c.annotated = true
+	if !m.anyAnnotated() {
+		m.markMainContainer()
 	}
 }
 
+func (m *mutator) anyAnnotated() bool {
+	return slices.ContainsFunc(m.containers, func(c *container) bool { return c.annotated })
+}
+
 // named returns the container that an annotation names, or refuses the annotation.
-func (e *editor) named(name, annotation string) *container {
-	c := e.byName[name]
+func (m *mutator) named(name, annotation string) *container {
+	c := m.byName[name]
 	if c == nil {
-		e.refuse(e.annotationPath(annotation), name, "the pod has no container of this name: name one of spec.containers or spec.initContainers")
+		m.refuse(m.annotationPath(annotation), name, "the pod has no container of this name: name one of spec.containers or spec.initContainers")
 	}
 	return c
 }
 
-// mainContainer returns the container that does the pod's work.
-func (e *editor) mainContainer() *container {
-	apps := e.containers[len(e.pod.Spec.InitContainers):]
-	_, spark := e.pod.Labels[sparkRoleLabel]
+// markMainContainer marks the container that does the pod's work: the first that passes the earliest test.
+func (m *mutator) markMainContainer() {
+	apps := m.containers[len(m.pod.Spec.InitContainers):]
+	_, spark := m.pod.Labels[sparkRoleLabel]
 	for _, test := range []func(*container) bool{
 		func(c *container) bool { return spark && isSparkContainer(c) },
-		func(c *container) bool { return c.Name == e.pod.Annotations[defaultContainerAnnotation] },
+		func(c *container) bool { return c.Name == m.pod.Annotations[defaultContainerAnnotation] },
 		func(c *container) bool {
-			_, sized := e.policy.Sidecar(c.Name)
+			_, sized := m.policy.Sidecar(c.Name)
 			return !sized && !isKnownSidecar(c.Name)
 		},
 		// A glob such as "*" makes a sidecar of every container.
@@ -60,26 +59,26 @@ func (e *editor) mainContainer() *container {
 		func(*container) bool { return true },
 	} {
 		if i := slices.IndexFunc(apps, test); i >= 0 {
-			return apps[i]
+			apps[i].annotated = true
+			return
 		}
 	}
-	e.refuse(e.root.Child("spec", "containers"), "", "the pod asks for a GPU and has no container: add one")
-	return nil
+	m.refuse(m.root.Child("spec", "containers"), "", "the pod asks for a GPU and has no container: add one")
 }
 
-// pinAnnotated writes the choice down, as what led to it may be gone by the
-// next pass: nvidia.com/gpu is removed, and injectors add containers in front.
-func (e *editor) pinAnnotated() {
-	if _, found := e.pod.Annotations[share.ContainerAnnotation]; found {
+// recordAnnotated records the chosen containers in an annotation. The next pass could
+// choose others, as nvidia.com/gpu is removed and injectors add containers in front.
+func (m *mutator) recordAnnotated() {
+	if _, found := m.pod.Annotations[share.ContainerAnnotation]; found {
 		return
 	}
 	var names []string
-	for _, c := range e.containers {
+	for _, c := range m.containers {
 		if c.annotated {
 			names = append(names, c.Name)
 		}
 	}
 	if len(names) > 0 {
-		e.setAnnotation(share.ContainerAnnotation, strings.Join(names, ","), "the share annotations apply there")
+		m.setAnnotation(share.ContainerAnnotation, strings.Join(names, ","), "the share annotations apply there")
 	}
 }

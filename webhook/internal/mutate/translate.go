@@ -1,6 +1,7 @@
 package mutate
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -23,7 +24,7 @@ const (
 	aliyunMemory corev1.ResourceName = "aliyun.com/gpu-mem"
 	aliyunCount  corev1.ResourceName = "aliyun.com/gpu-count"
 
-	// largestCardMiB is past any card, so a larger figure is in the wrong unit.
+	// largestCardMiB is more than any card has, so a larger figure is in the wrong unit.
 	largestCardMiB = 512 << 10
 )
 
@@ -36,18 +37,18 @@ type number struct {
 func (n number) String() string { return fmt.Sprint(n.value) }
 
 // number reads a container's resource, which is in the given unit and has no suffix of its own.
-func (e *editor) number(c *container, name corev1.ResourceName, most int64, unit string) number {
-	text := e.amount(c, name)
+func (m *mutator) number(c *container, name corev1.ResourceName, most int64, unit string) number {
+	text := m.amount(c, name)
 	if text == "" {
 		return number{}
 	}
-	return e.parseNumber(text, e.resourcePath(c, name), most, unit)
+	return m.parseNumber(text, m.resourcePath(c, name), most, unit)
 }
 
-func (e *editor) parseNumber(text string, at *field.Path, most int64, unit string) number {
+func (m *mutator) parseNumber(text string, at *field.Path, most int64, unit string) number {
 	q, err := share.ParseQuantity(text)
 	if err != nil || strings.HasSuffix(text, "i") || q.CmpInt64(most) > 0 || q.CmpInt64(q.Value()) != 0 {
-		e.refuse(at, text, "write a whole number of %s up to %d, with no suffix", unit, most)
+		m.refuse(at, text, "write a whole number of %s up to %d, with no suffix", unit, most)
 		return number{}
 	}
 	return number{value: q.Value(), at: at}
@@ -59,27 +60,18 @@ func percent(n int64) share.Fraction {
 	return f
 }
 
-func firstPath(paths ...*field.Path) *field.Path {
-	for _, at := range paths {
-		if at != nil {
-			return at
-		}
+// fromHAMi reads HAMi's resources, whose amounts are per card.
+func fromHAMi(m *mutator, c *container, nvidia cardCount) requestedShare {
+	memory := m.number(c, hamiMemory, largestCardMiB, "MiB")
+	part := m.number(c, hamiPercent, 100, "percent")
+	cores := m.number(c, hamiCores, 100*share.MaxCards, "percent")
+	cards := m.cardCount(c, hamiCards)
+	if m.amount(c, hamiPriority) != "" {
+		m.ignore("resource " + string(hamiPriority))
 	}
-	return nil
-}
-
-// fromHAMi reads amounts that are each per card.
-func fromHAMi(e *editor, c *container, nvidia count) ask {
-	memory := e.number(c, hamiMemory, largestCardMiB, "MiB")
-	part := e.number(c, hamiPercent, 100, "percent")
-	cores := e.number(c, hamiCores, 100*share.MaxCards, "percent")
-	cards := e.count(c, hamiCards)
-	if e.amount(c, hamiPriority) != "" {
-		e.ignore("resource " + string(hamiPriority))
-	}
-	a := ask{Share: share.Share{Cards: 1}, at: firstPath(memory.at, part.at, cores.at, cards.at)}
-	if a.at == nil {
-		return ask{}
+	a := requestedShare{Share: share.Share{Cards: 1}, at: cmp.Or(memory.at, part.at, cores.at, cards.at)}
+	if !a.isSet() {
+		return requestedShare{}
 	}
 	if cards.text == "" {
 		cards = nvidia
@@ -88,7 +80,7 @@ func fromHAMi(e *editor, c *container, nvidia count) ask {
 		a.Cards = cards.cards
 	}
 	if cores.value > 100 {
-		e.warn("container %s: %s=%d is read as 100, as HAMi reads it", c.Name, hamiCores, cores.value)
+		m.warn("container %s: %s=%d is read as 100, as HAMi reads it", c.Name, hamiCores, cores.value)
 	}
 	a.Compute = percent(min(cores.value, 100))
 	switch {
@@ -97,7 +89,7 @@ func fromHAMi(e *editor, c *container, nvidia count) ask {
 	case memory.value > 0:
 		a.MemoryMiB = memory.value
 		if part.value > 0 {
-			e.warn("container %s: %s is ignored beside %s, as in HAMi", c.Name, hamiPercent, hamiMemory)
+			m.warn("container %s: %s is ignored beside %s, as in HAMi", c.Name, hamiPercent, hamiMemory)
 		}
 	case part.value > 0 && part.value < 100:
 		a.MemoryFraction = percent(part.value)
@@ -106,60 +98,60 @@ func fromHAMi(e *editor, c *container, nvidia count) ask {
 	default:
 		a.MemoryFraction = percent(100)
 		if part.value == 0 {
-			e.warn("container %s: %s alone takes all of the card's memory, as in HAMi: add %s to share the card", c.Name, hamiCores, hamiMemory)
+			m.warn("container %s: %s alone takes all of the card's memory, as in HAMi: add %s to share the card", c.Name, hamiCores, hamiMemory)
 		}
 	}
-	e.requireCount(a, nvidia)
+	m.requireCount(a, nvidia)
 	return a
 }
 
-// fromGPUManager holds the memory limit at 100 cores and above, where gpu-manager drops it.
-func fromGPUManager(e *editor, c *container, nvidia count) ask {
+// fromGPUManager reads gpu-manager's resources. Unlike gpu-manager, it keeps the memory limit at 100 cores and above.
+func fromGPUManager(m *mutator, c *container, nvidia cardCount) requestedShare {
 	const blockMiB = 256
-	cores := e.number(c, vcudaCore, 100*share.MaxCards, "percent")
-	blocks := e.number(c, vcudaMemory, share.MaxCards*largestCardMiB/blockMiB, "256 MiB blocks")
-	a := ask{at: firstPath(cores.at, blocks.at)}
+	cores := m.number(c, vcudaCore, 100*share.MaxCards, "percent")
+	blocks := m.number(c, vcudaMemory, share.MaxCards*largestCardMiB/blockMiB, "256 MiB blocks")
+	a := requestedShare{at: cmp.Or(cores.at, blocks.at)}
 	cards := max(cores.value/100, 1)
 	switch {
-	case a.at == nil:
-		return ask{}
+	case !a.isSet():
+		return requestedShare{}
 	case cores.value == 0 && blocks.value == 0:
 	case cores.value == 0:
-		e.refuse(blocks.at, blocks.String(), "gpu-manager gives no GPU for memory alone: add %s, or ask for %s", vcudaCore, share.ResourceMemory)
+		m.refuse(blocks.at, blocks.String(), "gpu-manager gives no GPU for memory alone: add %s, or ask for %s", vcudaCore, share.ResourceMemory)
 	case cores.value < 100 && blocks.value == 0:
-		e.refuse(cores.at, cores.String(), "under 100 cores gpu-manager needs memory too: add %s", vcudaMemory)
+		m.refuse(cores.at, cores.String(), "under 100 cores gpu-manager needs memory too: add %s", vcudaMemory)
 	case cores.value > 100 && cores.value%100 != 0:
-		e.refuse(cores.at, cores.String(), "write 1 to 99 for a part of a card, or a multiple of 100 for whole cards")
+		m.refuse(cores.at, cores.String(), "write 1 to 99 for a part of a card, or a multiple of 100 for whole cards")
 	case blocks.value == 0:
 		a.Share = share.Share{Cards: int(cards), MemoryFraction: percent(100), Compute: percent(100)}
 	default:
 		a.Share = share.Share{Cards: int(cards), MemoryMiB: (blocks.value*blockMiB + cards - 1) / cards, Compute: percent(cores.value / cards)}
 		if cores.value >= 100 {
-			e.warn("container %s is held to its %d MiB, which gpu-manager ignores at 100 cores or more", c.Name, blocks.value*blockMiB)
+			m.warn("container %s is held to its %d MiB, which gpu-manager ignores at 100 cores or more", c.Name, blocks.value*blockMiB)
 		}
 	}
-	e.requireCount(a, nvidia)
+	m.requireCount(a, nvidia)
 	return a
 }
 
-// fromGPUShare reads GiB, which is gpushare's default unit.
-func fromGPUShare(e *editor, c *container, nvidia count) ask {
+// fromGPUShare reads gpushare's memory in GiB, its default unit.
+func fromGPUShare(m *mutator, c *container, nvidia cardCount) requestedShare {
 	const mostGiB = 255
-	if e.amount(c, aliyunCount) != "" {
-		e.ignore("resource " + string(aliyunCount))
+	if m.amount(c, aliyunCount) != "" {
+		m.ignore("resource " + string(aliyunCount))
 	}
-	memory := e.number(c, aliyunMemory, 1<<30, "GiB")
-	a := ask{at: memory.at}
+	memory := m.number(c, aliyunMemory, 1<<30, "GiB")
+	a := requestedShare{at: memory.at}
 	switch {
-	case a.at == nil:
-		return ask{}
+	case !a.isSet():
+		return requestedShare{}
 	case memory.value > mostGiB:
-		e.refuse(a.at, memory.String(), "this is read as GiB; if it means MiB, ask for %s: %dMi", share.ResourceMemory, memory.value)
+		m.refuse(a.at, memory.String(), "this is read as GiB; if it means MiB, ask for %s: %dMi", share.ResourceMemory, memory.value)
 	case memory.value > 0:
 		a.Share = share.Share{Cards: 1, MemoryMiB: memory.value << 10}
-		e.warn("%s is read as GiB and is now enforced, for each container apart, which may put them on different cards", aliyunMemory)
-		e.warn("the ALIYUN_COM_GPU_MEM_* variables are not set: read %s or %s", memoryMiBEnv, memoryFractionEnv)
+		m.warn("%s is read as GiB and is now enforced, for each container apart, which may put them on different cards", aliyunMemory)
+		m.warn("the ALIYUN_COM_GPU_MEM_* variables are not set: read %s or %s", memoryMiBEnv, memoryFractionEnv)
 	}
-	e.requireCount(a, nvidia)
+	m.requireCount(a, nvidia)
 	return a
 }

@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"math"
 	"path"
 	"regexp"
 	"slices"
@@ -21,7 +22,7 @@ import (
 // Policy is a GPUPolicy that was parsed and checked once, ahead of any pod.
 type Policy struct {
 	name, source string
-	priority     int32
+	priority     int64
 	dryRun       bool
 	selector     labels.Selector
 	settings     Effective
@@ -33,7 +34,7 @@ type Policy struct {
 // Problems returns what makes the policy invalid. An invalid policy is never applied.
 func (p *Policy) Problems() field.ErrorList { return p.problems }
 
-// Compile checks and parses a GPUPolicy. The result refers to it, so it must not be changed afterwards.
+// Compile checks and parses a GPUPolicy. The result points into the object, which must not be changed afterwards.
 func Compile(policy *v1alpha1.GPUPolicy) *Policy {
 	return compile(policy.Name, "GPUPolicy "+policy.Name, &policy.Spec, field.NewPath("spec"))
 }
@@ -41,6 +42,7 @@ func Compile(policy *v1alpha1.GPUPolicy) *Policy {
 // CompileDefaults checks and parses the cluster's defaults.
 func CompileDefaults(spec *v1alpha1.GPUPolicySpec, at *field.Path) *Policy {
 	p := compile("", "cluster defaults", spec, at)
+	p.priority = math.MinInt64 // Below any GPUPolicy's, which is an int32.
 	if spec.Priority != 0 {
 		p.invalid(at.Child("priority"), spec.Priority, "the cluster's defaults always rank last: remove it")
 	}
@@ -48,7 +50,7 @@ func CompileDefaults(spec *v1alpha1.GPUPolicySpec, at *field.Path) *Policy {
 }
 
 func compile(name, source string, spec *v1alpha1.GPUPolicySpec, at *field.Path) *Policy {
-	p := &Policy{name: name, source: source, priority: spec.Priority, dryRun: spec.DryRun, selector: labels.Everything()}
+	p := &Policy{name: name, source: source, priority: int64(spec.Priority), dryRun: spec.DryRun, selector: labels.Everything()}
 	if spec.Selector != nil {
 		if selector, err := metav1.LabelSelectorAsSelector(spec.Selector); err != nil {
 			p.invalid(at.Child("selector"), field.OmitValueType{}, err.Error())
@@ -56,9 +58,7 @@ func compile(name, source string, spec *v1alpha1.GPUPolicySpec, at *field.Path) 
 			p.selector = selector
 		}
 	}
-	if spec.Dialects != nil {
-		p.settings.Dialects = set(p, at.Child("dialects"), spec.Dialects)
-	}
+	p.settings.Dialects = setList(p, at.Child("dialects"), spec.Dialects)
 	for i, dialect := range spec.Dialects {
 		oneOf(p, at.Child("dialects").Index(i), dialect,
 			v1alpha1.DialectHAMi, v1alpha1.DialectGPUManager, v1alpha1.DialectGPUShare, v1alpha1.DialectKAI)
@@ -71,8 +71,8 @@ func compile(name, source string, spec *v1alpha1.GPUPolicySpec, at *field.Path) 
 	for i := range spec.Sidecars {
 		p.compileSidecar(&spec.Sidecars[i], at.Child("sidecars"), i)
 	}
-	p.settings.MemoryAction = choice(p, at.Child("enforcement", "memory"), spec.Enforcement.Memory, v1alpha1.MemoryKill, v1alpha1.MemoryWarn)
-	p.settings.ComputeAction = choice(p, at.Child("enforcement", "compute"), spec.Enforcement.Compute, v1alpha1.ComputeThrottle, v1alpha1.ComputeWarn)
+	p.settings.MemoryAction = setEnum(p, at.Child("enforcement", "memory"), spec.Enforcement.Memory, v1alpha1.MemoryKill, v1alpha1.MemoryWarn)
+	p.settings.ComputeAction = setEnum(p, at.Child("enforcement", "compute"), spec.Enforcement.Compute, v1alpha1.ComputeThrottle, v1alpha1.ComputeWarn)
 	return p
 }
 
@@ -94,7 +94,7 @@ func (p *Policy) compileDefault(d *v1alpha1.DefaultShare, at *field.Path) Settin
 		}
 	}
 	if s.MemoryFraction.Of(100) == 100 && d.GPU != "" {
-		// "1" would count the cards, which is the pod's to do.
+		// "1" would also fix the number of cards, which must come from the pod.
 		request.GPU = "100%"
 	}
 	return set(p, at, request)
@@ -106,14 +106,14 @@ func (p *Policy) compileMax(m v1alpha1.MaxShare, at *field.Path) {
 		if ok && s.Cards != 1 {
 			p.invalid(at.Child("gpu"), m.GPU, "write a part of one card, above zero: cards bounds their number")
 		}
-		p.settings.MaxPart = set(p, at.Child("gpu"), s.Compute)
+		p.settings.MaxFraction = set(p, at.Child("gpu"), s.Compute)
 	}
 	if m.Memory != "" {
 		s, _ := p.parse(share.Request{Memory: string(m.Memory)}, at)
 		p.settings.MaxMemoryMiB = set(p, at.Child("memory"), s.MemoryMiB)
 	}
-	p.settings.MaxCompute = p.whole(strings.TrimSuffix(string(m.Compute), "%"), 100*share.MaxCards, at.Child("compute"))
-	p.settings.MaxCards = p.whole(string(m.Cards), share.MaxCards, at.Child("cards"))
+	p.settings.MaxCompute = p.wholeNumber(strings.TrimSuffix(string(m.Compute), "%"), 100*share.MaxCards, at.Child("compute"))
+	p.settings.MaxCards = p.wholeNumber(string(m.Cards), share.MaxCards, at.Child("cards"))
 }
 
 // Allows returns an error if the share is past the ceiling. What needs a card's
@@ -124,15 +124,15 @@ func (e *Effective) Allows(s share.Share) error {
 		return fmt.Errorf("%s is past share.max.%s of %s: ask for less, or ask an admin to raise it", s, limit, source)
 	}
 	compute, err := share.NewFraction(e.MaxCompute.Value, 100*cards)
-	switch part := e.MaxPart.Value; {
+	switch part := e.MaxFraction.Value; {
 	case e.MaxCards.IsSet() && cards > e.MaxCards.Value:
 		return past(fmt.Sprintf("cards (%d)", e.MaxCards.Value), e.MaxCards.Source)
 	case e.MaxMemoryMiB.IsSet() && s.MemoryMiB*cards > e.MaxMemoryMiB.Value:
 		return past(fmt.Sprintf("memory (%s in total)", resource.NewQuantity(e.MaxMemoryMiB.Value*share.MiB, resource.BinarySI)), e.MaxMemoryMiB.Source)
-	case e.MaxCompute.IsSet() && err == nil && s.Compute.Exceeds(compute): // An error means over a whole card each.
+	case e.MaxCompute.IsSet() && err == nil && s.Compute.Exceeds(compute): // With an error, the ceiling is over 100 for each card.
 		return past(fmt.Sprintf("compute (%d in total)", e.MaxCompute.Value), e.MaxCompute.Source)
-	case e.MaxPart.IsSet() && (s.Compute.Exceeds(part) || s.MemoryFraction.Exceeds(part)):
-		return past(fmt.Sprintf("gpu (%s)", part), e.MaxPart.Source)
+	case e.MaxFraction.IsSet() && (s.Compute.Exceeds(part) || s.MemoryFraction.Exceeds(part)):
+		return past(fmt.Sprintf("gpu (%s)", part), e.MaxFraction.Source)
 	}
 	return nil
 }
@@ -177,16 +177,16 @@ func (p *Policy) quantities(r v1alpha1.SidecarResources, at *field.Path) (parsed
 	return parsed
 }
 
-// parse reads a share whose fields lie under at.
+// parse reads a share, and reports problems at fields under at.
 func (p *Policy) parse(request share.Request, at *field.Path) (share.Share, bool) {
 	s, err := request.Share()
-	if unclear, ok := errors.AsType[*share.RequestError](err); ok {
-		p.invalid(at.Child(path.Base(unclear.Key)), unclear.Value, unclear.Fix)
+	if invalid, ok := errors.AsType[*share.RequestError](err); ok {
+		p.invalid(at.Child(path.Base(invalid.Key)), invalid.Value, invalid.Fix)
 	}
 	return s, err == nil
 }
 
-func (p *Policy) whole(text string, most int64, at *field.Path) Setting[int64] {
+func (p *Policy) wholeNumber(text string, most int64, at *field.Path) Setting[int64] {
 	if text == "" {
 		return Setting[int64]{}
 	}
@@ -216,8 +216,16 @@ func set[T any](p *Policy, at *field.Path, value T) Setting[T] {
 	return Setting[T]{Value: value, Source: p.source}
 }
 
-// choice sets an optional field that has a few allowed values.
-func choice[T ~string](p *Policy, at *field.Path, value T, allowed ...T) Setting[T] {
+// setList sets an optional list. An empty list counts as set, and so overrides a lower policy's.
+func setList[T any](p *Policy, at *field.Path, list []T) Setting[[]T] {
+	if list == nil {
+		return Setting[[]T]{}
+	}
+	return set(p, at, list)
+}
+
+// setEnum sets an optional field that has a few allowed values.
+func setEnum[T ~string](p *Policy, at *field.Path, value T, allowed ...T) Setting[T] {
 	if value == "" {
 		return Setting[T]{}
 	}

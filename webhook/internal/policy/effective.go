@@ -3,6 +3,7 @@
 package policy
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -38,7 +39,7 @@ type Effective struct {
 
 	defaultShare, driverShare, executorShare Setting[share.Request]
 
-	MaxPart      Setting[share.Fraction]
+	MaxFraction  Setting[share.Fraction]
 	MaxMemoryMiB Setting[int64]
 	MaxCompute   Setting[int64]
 	MaxCards     Setting[int64]
@@ -56,8 +57,8 @@ type Effective struct {
 
 	// Ignored names the invalid policies that may have been meant for the pod.
 	Ignored []string
-	// Trial is what would apply if no policy were a dry run. It is nil if none is.
-	Trial *Effective
+	// DryRun is what would apply if the dry-run policies were in force. It is nil if there are none.
+	DryRun *Effective
 }
 
 func (e *Effective) inherit(lower *Effective) {
@@ -65,7 +66,7 @@ func (e *Effective) inherit(lower *Effective) {
 	e.defaultShare.inherit(&lower.defaultShare)
 	e.driverShare.inherit(&lower.driverShare)
 	e.executorShare.inherit(&lower.executorShare)
-	e.MaxPart.inherit(&lower.MaxPart)
+	e.MaxFraction.inherit(&lower.MaxFraction)
 	e.MaxMemoryMiB.inherit(&lower.MaxMemoryMiB)
 	e.MaxCompute.inherit(&lower.MaxCompute)
 	e.MaxCards.inherit(&lower.MaxCards)
@@ -105,15 +106,7 @@ type Size struct {
 }
 
 // Source names a policy that sets a part of the size. It is empty if none does.
-func (s *Size) Source() string {
-	switch {
-	case s.Request.IsSet():
-		return s.Request.Source
-	case s.Limit.IsSet():
-		return s.Limit.Source
-	}
-	return s.Max.Source
-}
+func (s *Size) Source() string { return cmp.Or(s.Request.Source, s.Limit.Source, s.Max.Source) }
 
 // Sizes holds a Size for each of SidecarResources.
 type Sizes [len(SidecarResources)]Size
@@ -139,7 +132,7 @@ func (e *Effective) Sidecar(container string) (sizes Sizes, found bool) {
 	return sizes, found
 }
 
-// matcher has short cuts for the usual globs, as each container meets every rule of every policy.
+// matcher compiles a glob. The usual forms have fast paths, as each container is matched against every rule of every policy.
 func matcher(glob string) func(name string) bool {
 	prefix, suffix, starred := strings.Cut(glob, "*")
 	switch {

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 )
@@ -16,7 +15,7 @@ func (s Set) Overlaps(p *Policy) []v1alpha1.PolicyOverlap {
 		return nil
 	}
 	var overlaps []v1alpha1.PolicyOverlap
-	for _, other := range s.ranked {
+	for _, other := range s {
 		if other.name == "" || other.name == p.name || len(other.problems) > 0 || !intersect(p.selector, other.selector) {
 			continue
 		}
@@ -32,8 +31,8 @@ func (s Set) Overlaps(p *Policy) []v1alpha1.PolicyOverlap {
 }
 
 // intersect reports whether some set of labels matches both selectors. Keys are
-// independent, so it looks for a witness of each: no label, a value that a
-// requirement names, or a value that none names.
+// independent, so each is tested alone, with every kind of candidate: no label,
+// each value that a requirement names, and a value that none names.
 func intersect(a, b labels.Selector) bool {
 	byKey := map[string][]labels.Requirement{}
 	for _, selector := range []labels.Selector{a, b} {
@@ -43,16 +42,14 @@ func intersect(a, b labels.Selector) bool {
 		}
 	}
 	for key, requirements := range byKey {
-		witnesses := []labels.Set{{}, {key: "no label has this value"}}
+		candidates := []labels.Set{{}, {key: "no label has this value"}}
 		for _, r := range requirements {
-			if r.Operator() != selection.NotIn {
-				for _, value := range r.ValuesUnsorted() {
-					witnesses = append(witnesses, labels.Set{key: value})
-				}
+			for _, value := range r.ValuesUnsorted() {
+				candidates = append(candidates, labels.Set{key: value})
 			}
 		}
 		all := labels.NewSelector().Add(requirements...)
-		if !slices.ContainsFunc(witnesses, func(w labels.Set) bool { return all.Matches(w) }) {
+		if !slices.ContainsFunc(candidates, func(w labels.Set) bool { return all.Matches(w) }) {
 			return false
 		}
 	}

@@ -17,27 +17,21 @@ import (
 // maxTerms bounds a policy's required terms, as each multiplies the pod's own.
 const maxTerms = 16
 
-// compilePlacement checks what the API server would otherwise hold against
-// each pod that the policy was written into.
+// compilePlacement repeats the API server's checks of tolerations and affinity.
+// Otherwise a bad policy would make every pod that it covers invalid.
 func (p *Policy) compilePlacement(placement *v1alpha1.Placement, at *field.Path) {
-	p.settings.Profile = choice(p, at.Child("profile"), placement.Profile, share.ProfilePack, share.ProfileSpread)
-	if placement.ReplaceSchedulers != nil {
-		p.settings.ReplaceSchedulers = set(p, at.Child("replaceSchedulers"), placement.ReplaceSchedulers)
-	}
+	p.settings.Profile = setEnum(p, at.Child("profile"), placement.Profile, share.ProfilePack, share.ProfileSpread)
+	p.settings.ReplaceSchedulers = setList(p, at.Child("replaceSchedulers"), placement.ReplaceSchedulers)
 	for i, glob := range placement.ReplaceSchedulers {
 		p.checkGlob(glob, at.Child("replaceSchedulers").Index(i))
 	}
-	if placement.Models != nil {
-		p.settings.Models = set(p, at.Child("models"), placement.Models)
-	}
+	p.settings.Models = setList(p, at.Child("models"), placement.Models)
 	for i, model := range placement.Models {
 		if !IsModel(model) {
 			p.invalid(at.Child("models").Index(i), model, "write one model, such as A10")
 		}
 	}
-	if placement.Tolerations != nil {
-		p.settings.Tolerations = set(p, at.Child("tolerations"), placement.Tolerations)
-	}
+	p.settings.Tolerations = setList(p, at.Child("tolerations"), placement.Tolerations)
 	for i := range placement.Tolerations {
 		p.checkToleration(&placement.Tolerations[i], at.Child("tolerations").Index(i))
 	}

@@ -30,7 +30,7 @@ func TestEachFieldComesFromTheHighestPolicyThatSetsIt(t *testing.T) {
 		Compile(object(t, "a", `{share: {max: {compute: 10}}, dialects: []}`)),
 		Compile(object(t, "z", `{priority: 1, share: {max: {cards: 2}}, sidecars: [{name: my-proxy, requests: {cpu: 2}}]}`)),
 		Compile(object(t, "other", `{priority: 9, selector: {matchLabels: {app: other}}, share: {max: {cards: 1}}}`)),
-		Compile(object(t, "trial", `{priority: 9, dryRun: true, share: {max: {cards: 3}}}`)),
+		Compile(object(t, "dry-run", `{priority: 9, dryRun: true, share: {max: {cards: 3}}}`)),
 		Compile(object(t, "broken", `{priority: 9, share: {max: {cards: 1, memory: 5}}}`)),
 	).For(map[string]string{"app": "mine"})
 
@@ -39,20 +39,20 @@ func TestEachFieldComesFromTheHighestPolicyThatSetsIt(t *testing.T) {
 		"cards": merged.MaxCards.Source, "compute": merged.MaxCompute.Source, "memory": merged.MaxMemoryMiB.Source,
 		"action": merged.MemoryAction.Source, "dialects": merged.Dialects.Source, "profile": merged.Profile.Source,
 		"cpu request": sizes[0].Request.Source, "cpu max": sizes[0].Max.Source, "memory request": sizes[1].Request.Source,
-		"trial's cards": merged.Trial.MaxCards.Source, "trial's compute": merged.Trial.MaxCompute.Source, "ignored": strings.Join(merged.Ignored, ","),
+		"dry run's cards": merged.DryRun.MaxCards.Source, "dry run's compute": merged.DryRun.MaxCompute.Source, "ignored": strings.Join(merged.Ignored, ","),
 	}
 	want := map[string]string{
 		"cards": "GPUPolicy z", "compute": "GPUPolicy a", "memory": "cluster defaults",
 		"action": "cluster defaults", "dialects": "GPUPolicy a", "profile": "",
 		"cpu request": "GPUPolicy z", "cpu max": "cluster defaults", "memory request": "GPUPolicy b",
-		"trial's cards": "GPUPolicy trial", "trial's compute": "GPUPolicy a", "ignored": "GPUPolicy broken",
+		"dry run's cards": "GPUPolicy dry-run", "dry run's compute": "GPUPolicy a", "ignored": "GPUPolicy broken",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("sources (-want +got):\n%s", diff)
 	}
 }
 
-func TestShortCutsMatchAsGlobsDo(t *testing.T) {
+func TestFastPathsMatchAsGlobsDo(t *testing.T) {
 	for _, glob := range []string{"a", "*", "a*", "*a", "a*a", "*b*", "a?", "[ab]a"} {
 		for _, name := range []string{"a", "aa", "ab", "ba", "aba"} {
 			if want, _ := path.Match(glob, name); matcher(glob)(name) != want {
@@ -63,7 +63,7 @@ func TestShortCutsMatchAsGlobsDo(t *testing.T) {
 }
 
 func TestSparkRolesHaveTheirOwnDefault(t *testing.T) {
-	merged := NewSet(nil, Compile(object(t, "p", `{share: {default: {gpu: 1}}, spark: {executor: {memory: 4Gi}}}`))).For(nil)
+	merged := NewSet(Compile(object(t, "p", `{share: {default: {gpu: 1}}, spark: {executor: {memory: 4Gi}}}`))).For(nil)
 	for role, want := range map[string]share.Request{"": {GPU: "100%"}, "driver": {GPU: "100%"}, "executor": {Memory: "4Gi"}} {
 		if got := merged.DefaultShare(role).Value; got != want {
 			t.Errorf("role %q gets %+v, want %+v", role, got, want)
@@ -128,7 +128,7 @@ func TestPoliciesOverlapIfOnePodCanMatchBoth(t *testing.T) {
 		if tc.overlap {
 			want = []v1alpha1.PolicyOverlap{{Name: "b", Wins: true, Fields: []string{"spec.dialects"}}}
 		}
-		if diff := cmp.Diff(want, NewSet(nil, a, b).Overlaps(a)); diff != "" {
+		if diff := cmp.Diff(want, NewSet(a, b).Overlaps(a)); diff != "" {
 			t.Errorf("%s and %s (-want +got):\n%s", tc.a, tc.b, diff)
 		}
 	}

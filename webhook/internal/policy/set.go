@@ -7,19 +7,20 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// Set is the policies of one namespace, from the highest rank down. It is never
-// changed once it is made. The zero value holds no policy.
-type Set struct {
-	ranked []*Policy
-}
+// Set is the policies of one namespace and the cluster's defaults, from the
+// highest rank down. It is shared between requests, and never changed.
+type Set []*Policy
 
-// NewSet ranks a namespace's policies above the cluster's defaults, which may be nil.
-func NewSet(defaults *Policy, policies ...*Policy) Set {
-	ranked := slices.SortedFunc(slices.Values(policies), byRank)
-	if defaults != nil {
-		ranked = append(ranked, defaults)
+// NewSet ranks the policies by priority and then by name, with the cluster's defaults last.
+func NewSet(policies ...*Policy) Set { return slices.SortedFunc(slices.Values(policies), byRank) }
+
+// Replace returns a new set in which p takes the place of the named policy. A nil p only removes it.
+func (s Set) Replace(name string, p *Policy) Set {
+	others := slices.DeleteFunc(slices.Clone(s), func(old *Policy) bool { return old.name == name })
+	if p == nil {
+		return others
 	}
-	return Set{ranked: ranked}
+	return NewSet(append(others, p)...)
 }
 
 func byRank(a, b *Policy) int {
@@ -29,7 +30,7 @@ func byRank(a, b *Policy) int {
 // For merges the policies that cover a pod with these labels.
 func (s Set) For(podLabels map[string]string) *Effective {
 	merged := &Effective{}
-	for _, p := range s.ranked {
+	for _, p := range s {
 		if !p.selector.Matches(labels.Set(podLabels)) {
 			continue
 		}
@@ -37,16 +38,15 @@ func (s Set) For(podLabels map[string]string) *Effective {
 			merged.Ignored = append(merged.Ignored, p.source)
 			continue
 		}
-		if p.dryRun && merged.Trial == nil {
-			trial := &Effective{}
-			trial.inherit(merged)
-			merged.Trial = trial
+		if p.dryRun && merged.DryRun == nil {
+			merged.DryRun = &Effective{}
+			merged.DryRun.inherit(merged)
 		}
 		if !p.dryRun {
 			merged.inherit(&p.settings)
 		}
-		if merged.Trial != nil {
-			merged.Trial.inherit(&p.settings)
+		if merged.DryRun != nil {
+			merged.DryRun.inherit(&p.settings)
 		}
 	}
 	return merged

@@ -3,7 +3,6 @@ package spark
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -14,7 +13,7 @@ import (
 // maxLines bounds the warnings, the refusals and the listed changes, each.
 const maxLines = 40
 
-// application is one rewrite of one application.
+// application holds the state of one rewrite.
 type application struct {
 	kind     kind
 	request  admit.Request
@@ -24,11 +23,12 @@ type application struct {
 	// conf is sparkConf as the user wrote it.
 	conf map[string]string
 
-	verdict admit.Verdict
-	changes []mutate.Change
+	response admit.Response
+	// changes holds the lines of the changes annotation.
+	changes []string
 }
 
-// rewrite leaves alone an application in which no role asks for a GPU.
+// rewrite changes the spec, unless no role asks for a GPU.
 func (a *application) rewrite() {
 	var problem *field.Error
 	if a.conf, problem = decode[map[string]string](a.spec["sparkConf"], a.kind.specPath().Child("sparkConf")); problem != nil {
@@ -38,12 +38,12 @@ func (a *application) rewrite() {
 	var roles []*role
 	for _, name := range roleNames {
 		if r := a.readRole(name); r != nil {
-			r.carry()
+			r.copyFields()
 			r.admit()
 			roles = append(roles, r)
 		}
 	}
-	if len(a.verdict.Refusals) > 0 || !slices.ContainsFunc(roles, (*role).wantsGPU) {
+	if len(a.response.Refusals) > 0 || !slices.ContainsFunc(roles, (*role).wantsGPU) {
 		return
 	}
 	for _, r := range roles {
@@ -59,27 +59,19 @@ func (a *application) confPath(key string) *field.Path {
 }
 
 func (a *application) refuse(refusal *field.Error) {
-	if len(a.verdict.Refusals) < maxLines {
-		a.verdict.Refusals = append(a.verdict.Refusals, refusal)
+	if len(a.response.Refusals) < maxLines {
+		a.response.Refusals = append(a.response.Refusals, refusal)
 	}
 }
 
 func (a *application) warnf(format string, args ...any) {
-	if len(a.verdict.Warnings) < maxLines {
-		a.verdict.Warnings = append(a.verdict.Warnings, fmt.Sprintf(format, args...))
+	if len(a.response.Warnings) < maxLines {
+		a.response.Warnings = append(a.response.Warnings, fmt.Sprintf(format, args...))
 	}
 }
 
 func (a *application) changed(cause, format string, args ...any) {
 	if len(a.changes) < maxLines {
-		a.changes = append(a.changes, mutate.Change{What: fmt.Sprintf(format, args...), Cause: cause})
+		a.changes = append(a.changes, mutate.Change{What: fmt.Sprintf(format, args...), Cause: cause}.String())
 	}
-}
-
-func (a *application) describeChanges() string {
-	lines := make([]string, len(a.changes))
-	for i, change := range a.changes {
-		lines[i] = change.String()
-	}
-	return strings.Join(lines, "\n")
 }

@@ -27,13 +27,13 @@ const (
 	quarters = `{spark: {executor: {gpu: "0.25"}}, placement: {tolerations: [{key: new, operator: Exists}]}}`
 )
 
-// failer is what testing.T and rapid.T have in common.
-type failer interface {
+// testingT is what testing.T and rapid.T have in common.
+type testingT interface {
 	Helper()
 	Fatalf(format string, args ...any)
 }
 
-func parse[T any](t failer, text string) T {
+func parse[T any](t testingT, text string) T {
 	t.Helper()
 	var value T
 	if err := yaml.Unmarshal([]byte(text), &value); err != nil {
@@ -42,43 +42,43 @@ func parse[T any](t failer, text string) T {
 	return value
 }
 
-func manifest(t failer, text string) object {
+func manifest(t testingT, text string) object {
 	t.Helper()
 	return clone(parse[object](t, text))
 }
 
 func clone(o object) object {
-	copied, _ := treeOf(o).(object)
+	copied, _ := toUnstructured(o).(object)
 	return copied
 }
 
-func policies(t failer, spec string) policy.Set {
+func policies(t testingT, spec string) policy.Set {
 	t.Helper()
 	p := &v1alpha1.GPUPolicy{Spec: parse[v1alpha1.GPUPolicySpec](t, spec)}
 	p.Name = "team"
-	return policy.NewSet(nil, policy.Compile(p))
+	return policy.NewSet(policy.Compile(p))
 }
 
 func kindOf(app object) admit.Kind {
 	header := stringsOf(app)
-	return Kinds([]string{"sparkoperator.k8s.io", "old.example.com"}, func(crd string) bool { return crd == "sparkapplications.old.example.com" })[schema.FromAPIVersionAndKind(header["apiVersion"], header["kind"]).GroupKind()]
+	return Kinds([]string{"sparkoperator.k8s.io", "old.example.com"})[schema.FromAPIVersionAndKind(header["apiVersion"], header["kind"]).GroupKind()]
 }
 
 // submit returns what admission makes of app, as a create if old is nil.
-func submit(t failer, policySpec string, app, old object) (object, admit.Verdict) {
+func submit(t testingT, policySpec string, app, old object) (object, admit.Response) {
 	t.Helper()
-	request := admit.Request{Object: encode(app), Policies: policies(t, policySpec)}
+	request := admit.Request{Object: encode(app), Policies: policies(t, policySpec), CRDPrunesTemplates: app["apiVersion"] == "old.example.com/v1beta2"}
 	if old != nil {
 		request.OldObject = encode(old)
 	}
-	verdict, err := kindOf(app).Mutate(request)
+	response, err := kindOf(app).Mutate(request)
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	if len(verdict.Patch) == 0 {
-		return clone(app), verdict
+	if len(response.Patch) == 0 {
+		return clone(app), response
 	}
-	patch, err := jsonpatch.DecodePatch(encode(verdict.Patch))
+	patch, err := jsonpatch.DecodePatch(encode(response.Patch))
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
@@ -90,22 +90,22 @@ func submit(t failer, policySpec string, app, old object) (object, admit.Verdict
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	return stored.root, verdict
+	return stored.root, response
 }
 
 // admitted is submit for an application that must not be refused.
-func admitted(t failer, policySpec string, app, old object) object {
+func admitted(t testingT, policySpec string, app, old object) object {
 	t.Helper()
-	stored, verdict := submit(t, policySpec, app, old)
-	if len(verdict.Refusals) > 0 {
-		t.Fatalf("refused: %v", verdict.Refusals)
+	stored, response := submit(t, policySpec, app, old)
+	if len(response.Refusals) > 0 {
+		t.Fatalf("refused: %v", response.Refusals)
 	}
 	return stored
 }
 
-func expectSame(t failer, what string, want, got object) {
+func expectSame(t testingT, what string, want, got object) {
 	t.Helper()
-	if diff := cmp.Diff(essence(want), essence(got)); diff != "" {
+	if diff := cmp.Diff(normalize(want), normalize(got)); diff != "" {
 		t.Fatalf("%s (-want +got):\n%s", what, diff)
 	}
 }

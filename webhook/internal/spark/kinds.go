@@ -1,12 +1,12 @@
 // Package spark rewrites Spark applications so that each role's share, GPU,
-// tolerations and affinity reach its pods by routes that need no help from the
-// operator's own webhook. It does no I/O.
+// tolerations and affinity reach its pods with no help from the operator's own
+// webhook. It does no I/O.
 //
-// For each role it copies the operator's webhook-only fields into the pod
-// template, predicts the pod, runs the pod rules on it, and keeps in the
-// template what they decided. A changed spec restarts an application, so a
-// record of the rewrite stays with it, by which a later update can be told to
-// have left the user's part alone.
+// For each role it copies the fields that need that webhook into the pod template,
+// predicts the pod, runs the pod rules on it, and writes their results into the
+// template. The operator restarts an application whose spec changes. So each
+// application keeps a record of its rewrite, from which a later update can tell
+// whether the user's part has changed.
 package spark
 
 import (
@@ -20,30 +20,21 @@ import (
 type kind struct {
 	// spec is the path of the application's spec.
 	spec []string
-	// roleSuffix completes a role's name to its key in the spec, and template is the key of its pod template.
+	// A role's key in the spec is its name plus roleSuffix. template is the key of its pod template.
 	roleSuffix, template string
 	// kubeflow is true if roles have pod fields of their own beside the template.
 	kubeflow bool
 	// scheduled is true if the spec is only copied, into an application for each run.
 	scheduled bool
-	// crd names the kind's CustomResourceDefinition, and outdated is as in Kinds.
-	crd      string
-	outdated func(crd string) bool
 }
 
-// Kinds returns what admits each kind of application, given the API groups that
-// serve kubeflow's. outdated, which may be nil, reports whether one of their
-// CRDs is from before roles had a template.
-func Kinds(kubeflowGroups []string, outdated func(crd string) bool) map[schema.GroupKind]admit.Kind {
+// Kinds returns the code that admits each kind of application, given the API groups that serve kubeflow's.
+func Kinds(kubeflowGroups []string) map[schema.GroupKind]admit.Kind {
 	kinds := map[schema.GroupKind]admit.Kind{}
 	for _, group := range kubeflowGroups {
-		kinds[schema.GroupKind{Group: group, Kind: "SparkApplication"}] = kind{
-			spec: []string{"spec"}, template: "template", kubeflow: true,
-			crd: "sparkapplications." + group, outdated: outdated,
-		}
+		kinds[schema.GroupKind{Group: group, Kind: "SparkApplication"}] = kind{spec: []string{"spec"}, template: "template", kubeflow: true}
 		kinds[schema.GroupKind{Group: group, Kind: "ScheduledSparkApplication"}] = kind{
 			spec: []string{"spec", "template"}, template: "template", kubeflow: true, scheduled: true,
-			crd: "scheduledsparkapplications." + group, outdated: outdated,
 		}
 	}
 	kinds[schema.GroupKind{Group: "spark.apache.org", Kind: "SparkApplication"}] = kind{

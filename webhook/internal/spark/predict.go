@@ -8,13 +8,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/gpuslice/gpuslice/webhook/internal/mutate"
 )
 
-// predict works out as much of the role's pod as the pod rules read: the draft
-// template, under what Spark's configuration and the operator write over it.
+// predict builds the parts of the role's pod that the pod rules read. It starts from
+// the template, and applies what Spark's configuration and the operator override.
 func (r *role) predict() {
 	pod, problem := decode[corev1.Pod](r.template, r.templatePath())
 	if problem != nil {
@@ -34,7 +35,7 @@ func (r *role) predict() {
 	r.predictScheduler()
 }
 
-// confUnder returns the settings whose keys have a prefix, by the rest of their keys.
+// confUnder returns the settings whose keys have a prefix, with the prefix removed.
 func (a *application) confUnder(prefix string) map[string]string {
 	found := map[string]string{}
 	for key, value := range a.conf {
@@ -57,7 +58,7 @@ func (r *role) predictLabels() {
 		} else {
 			labels["sparkoperator.k8s.io/app-name"] = name
 		}
-		maps.Copy(labels, stringsOf(find(r.app.metadata, "labels")))
+		maps.Copy(labels, stringsOf(nestedMap(r.app.metadata, "labels")))
 		maps.Copy(labels, r.fields.Labels)
 	} else {
 		labels["spark.operator/spark-app-name"] = name
@@ -67,17 +68,14 @@ func (r *role) predictLabels() {
 }
 
 func (r *role) predictAnnotations() {
-	if r.predicted.Annotations == nil {
-		r.predicted.Annotations = map[string]string{}
-	}
 	inPod := r.templatePath().Child("metadata", "annotations")
 	for key, value := range r.app.confUnder(r.name.conf("annotation.")) {
-		r.predicted.Annotations[key] = value
-		r.cameFrom(inPod.Key(key), r.app.confPath(r.name.conf("annotation."+key)))
+		metav1.SetMetaDataAnnotation(&r.predicted.ObjectMeta, key, value)
+		r.recordOrigin(inPod.Key(key), r.app.confPath(r.name.conf("annotation."+key)))
 	}
 	for key, value := range r.fields.Annotations {
-		r.predicted.Annotations[key] = value
-		r.cameFrom(inPod.Key(key), r.path.Child("annotations").Key(key))
+		metav1.SetMetaDataAnnotation(&r.predicted.ObjectMeta, key, value)
+		r.recordOrigin(inPod.Key(key), r.path.Child("annotations").Key(key))
 	}
 }
 
@@ -106,7 +104,7 @@ func (r *role) predictResources(own *corev1.Container) {
 				own.Resources.Limits = corev1.ResourceList{}
 			}
 			own.Resources.Limits[name] = *resource.NewQuantity(int64(amount), resource.DecimalSI)
-			r.cameFrom(r.limitPath(name), at)
+			r.recordOrigin(r.limitPath(name), at)
 		}
 	}
 }
@@ -115,17 +113,21 @@ func (r *role) predictScheduler() {
 	override := func(name string, source *field.Path) {
 		if name != "" {
 			r.predicted.Spec.SchedulerName = name
-			r.cameFrom(r.templatePath().Child("spec", "schedulerName"), source)
+			r.recordOrigin(r.templatePath().Child("spec", "schedulerName"), source)
 		}
 	}
 	for _, key := range []string{"spark.kubernetes.scheduler.name", r.name.conf("scheduler.name")} {
 		override(r.app.conf[key], r.app.confPath(key))
 	}
 	override(r.fields.SchedulerName, r.path.Child("schedulerName"))
-	override(r.app.batchScheduler(), r.app.kind.specPath().Child("batchScheduler"))
+	override(r.app.batchScheduler(), r.app.batchSchedulerPath())
 }
 
 func (a *application) batchScheduler() string {
 	name, _ := a.spec["batchScheduler"].(string)
 	return name
+}
+
+func (a *application) batchSchedulerPath() *field.Path {
+	return a.kind.specPath().Child("batchScheduler")
 }

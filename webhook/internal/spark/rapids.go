@@ -9,10 +9,10 @@ import (
 	"github.com/gpuslice/gpuslice/api/share"
 )
 
-// RAPIDS makes a pool of allocFraction of the card's free memory, and refuses
-// to start if that is under minAllocFraction or over maxAllocFraction of its
-// total. It keeps the pool below the latter by the reserve, which leaves room
-// for the CUDA context.
+// RAPIDS sizes its pool as allocFraction of the card's free memory. It refuses to
+// start if the pool is under minAllocFraction or over maxAllocFraction of the card's
+// total. It then stays the reserve below that maximum, which leaves room for the
+// CUDA context.
 const (
 	rapidsPlugin  = "com.nvidia.spark.SQLPlugin"
 	allocFraction = "spark.rapids.memory.gpu.allocFraction"
@@ -26,18 +26,10 @@ const (
 	smallCardMiB = 15 << 10
 )
 
-func (a *application) usesRAPIDS() bool {
-	for key := range a.conf {
-		if strings.HasPrefix(key, "spark.rapids.") {
-			return true
-		}
-	}
-	return strings.Contains(a.conf["spark.plugins"], rapidsPlugin)
-}
-
 // sizePool fits the executors' RAPIDS pool to their share. What the user set stays.
 func (a *application) sizePool(s share.Share) {
-	if !a.usesRAPIDS() || s.Cards == 0 {
+	usesRAPIDS := len(a.confUnder("spark.rapids.")) > 0 || strings.Contains(a.conf["spark.plugins"], rapidsPlugin)
+	if !usesRAPIDS || s.Cards == 0 {
 		return
 	}
 	if s.Cards > 1 {
@@ -52,7 +44,7 @@ func (a *application) sizePool(s share.Share) {
 	}
 	a.checkReserve(s)
 	if s.MemoryMiB > 0 {
-		// What part of a card that is depends on the card, so each executor's pod sizes its own pool.
+		// The fraction of a share in MiB depends on the card, so the pod rules size the pool for each executor.
 		for _, key := range []string{allocFraction, maxFraction, minFraction} {
 			if a.fraction(key, 0) > 0 {
 				a.warnf("%s may not fit a share of %d MiB, as that depends on the card: remove it to have it sized", key, s.MemoryMiB)
@@ -80,16 +72,13 @@ func (a *application) sizePool(s share.Share) {
 }
 
 func (a *application) checkReserve(s share.Share) {
-	reserve, ok := parseMiB(a.conf[poolReserve])
-	if !ok {
-		reserve = defaultReserveMiB
-	}
+	reserve := reserveMiB(a.conf[poolReserve])
 	if mib := s.On(smallCardMiB).MemoryMiB; mib <= reserve {
 		a.warnf("RAPIDS needs more than its reserve of %d MiB to start, and on a 16 GB card this share is %d MiB: raise the share", reserve, mib)
 	}
 }
 
-// fraction returns the setting of key, or unset if it has none.
+// fraction returns the value of a setting, or unset if it is missing or invalid.
 func (a *application) fraction(key string, unset float64) float64 {
 	text, set := a.conf[key]
 	if !set {
@@ -106,20 +95,20 @@ func (a *application) fraction(key string, unset float64) float64 {
 func (a *application) defaultConf(key string, value float64) {
 	if _, set := a.conf[key]; !set {
 		text := strconv.FormatFloat(value, 'f', -1, 64)
-		ensure(a.spec, "sparkConf")[key] = text
+		ensureMap(a.spec, "sparkConf")[key] = text
 		a.changed("the RAPIDS pool must fit the share", "set %s to %s", key, text)
 	}
 }
 
 var sparkSize = regexp.MustCompile(`^([0-9]{1,12})([kmg]?)b?$`)
 
-// parseMiB reads a size as Spark writes it: in bytes, or with a binary unit, as in 640m.
-func parseMiB(text string) (mib int64, ok bool) {
+// reserveMiB reads the pool's reserve as Spark writes sizes: in bytes, or with a binary unit, as in 640m.
+func reserveMiB(text string) int64 {
 	match := sparkSize.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if match == nil {
-		return 0, false
+		return defaultReserveMiB
 	}
-	n, err := strconv.ParseInt(match[1], 10, 64)
+	n, _ := strconv.ParseInt(match[1], 10, 64) // Twelve digits always fit.
 	kib := map[string]int64{"": n >> 10, "k": n, "m": n << 10, "g": n << 20}[match[2]]
-	return kib >> 10, err == nil
+	return kib >> 10
 }

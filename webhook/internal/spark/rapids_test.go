@@ -48,9 +48,9 @@ func TestRAPIDSPoolIsSizedToTheShare(t *testing.T) {
 			if tc.set != "" {
 				conf += ", " + prefix + tc.set
 			}
-			stored, verdict := submit(t, "{}", manifest(t, kubeflow+`{sparkConf: {`+conf+`}, executor: {annotations: {gpuslice.dev/`+tc.share+`}}}`), nil)
+			stored, response := submit(t, "{}", manifest(t, kubeflow+`{sparkConf: {`+conf+`}, executor: {annotations: {gpuslice.dev/`+tc.share+`}}}`), nil)
 			got := map[string]string{}
-			for key, value := range stringsOf(find(stored, "spec", "sparkConf")) {
+			for key, value := range stringsOf(nestedMap(stored, "spec", "sparkConf")) {
 				if short, ok := strings.CutPrefix(key, prefix); ok {
 					got[short] = value
 				}
@@ -58,7 +58,7 @@ func TestRAPIDSPoolIsSizedToTheShare(t *testing.T) {
 			if diff := cmp.Diff(parse[map[string]string](t, tc.want), got); diff != "" {
 				t.Errorf("settings (-want +got):\n%s", diff)
 			}
-			expectMessages(t, append(verdict.Warnings, refusals(verdict)...), tc.warnings)
+			expectMessages(t, append(response.Warnings, refusals(response)...), tc.warnings)
 		})
 	}
 }

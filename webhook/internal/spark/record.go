@@ -13,25 +13,21 @@ const recordVersion = 1
 // application so that the user's part can be told from ours.
 type record struct {
 	Version int `json:"version"`
-	// Before and After hold only the fields that differ. Lists stand whole.
+	// Before and After hold only the fields that differ. A list that differs is stored whole.
 	Before object `json:"before,omitempty"`
 	After  object `json:"after,omitempty"`
 }
 
-func newRecord(before, after object) record {
-	before, after = differences(before, after)
-	return record{Version: recordVersion, Before: before, After: after}
-}
-
+// differences returns the fields in which two objects differ, with their values in each.
 func differences(before, after object) (was, now object) {
 	was, now = object{}, object{}
 	for key, value := range after {
 		switch {
-		case same(before[key], value):
+		case equivalent(before[key], value):
 		case before[key] == nil:
 			now[key] = value
-		case find(before, key) != nil && find(after, key) != nil:
-			was[key], now[key] = differences(find(before, key), find(after, key))
+		case nestedMap(before, key) != nil && nestedMap(after, key) != nil:
+			was[key], now[key] = differences(nestedMap(before, key), nestedMap(after, key))
 		default:
 			was[key], now[key] = before[key], value
 		}
@@ -44,8 +40,16 @@ func differences(before, after object) (was, now object) {
 	return was, now
 }
 
-func parseRecord(text string) (record, error) {
+// record returns the record of the last rewrite, or an empty one if there was none.
+func (d document) record() (record, error) {
+	text, found := nestedMap(d.spec(), "sparkConf")[recordConf].(string)
+	if !found {
+		text = d.annotations()[recordAnnotation]
+	}
 	var r record
+	if text == "" {
+		return r, nil
+	}
 	if err := utiljson.Unmarshal([]byte(text), &r); err != nil {
 		return record{}, err
 	}
@@ -55,13 +59,9 @@ func parseRecord(text string) (record, error) {
 	return r, nil
 }
 
-// undo returns spec without what the rewrite put in it. Whatever has been
-// edited since stays, and so does whatever is as in applied, the spec of the
-// user's own manifest, where that is known.
-func (r record) undo(spec, applied object) object {
-	return undoObject(r.Before, r.After, spec, applied)
-}
-
+// undoObject returns current without what the rewrite from before to after put in it.
+// It keeps values that were edited since, and values that match applied, which is
+// what kubectl last applied (nil if unknown).
 func undoObject(before, after, current, applied object) object {
 	result := maps.Clone(current)
 	for key, was := range before {
@@ -86,22 +86,27 @@ func undoValue(key string, before, after, current, applied any) any {
 		beforeObject, _ := before.(object)
 		appliedObject, _ := applied.(object)
 		rest := undoObject(beforeObject, afterObject, currentObject, appliedObject)
-		if before == nil && applied == nil && same(rest, object{}) {
+		if before == nil && applied == nil && equivalent(rest, object{}) {
 			return nil
 		}
 		return rest
 	}
 	switch {
-	case same(current, applied):
+	case equivalent(current, applied):
 		return current
-	case same(current, after):
+	case equivalent(current, after):
 		return before
 	case listOf(current) == nil:
 		return current
-	case key == "containers":
-		return orNil(undoContainers(listOf(before), listOf(after), listOf(current)))
 	}
-	return orNil(undoItems(listOf(before), listOf(after), listOf(current)))
+	undoList := undoItems
+	if key == "containers" {
+		undoList = undoContainers
+	}
+	if rest := undoList(listOf(before), listOf(after), listOf(current)); len(rest) > 0 {
+		return rest
+	}
+	return nil
 }
 
 // undoItems drops the items that the rewrite added, and restores those that it changed in place.
@@ -109,10 +114,10 @@ func undoItems(before, after, current []any) []any {
 	inBefore, inAfter := positions(before), positions(after)
 	var result []any
 	for _, item := range current {
-		mark := fingerprint(item)
-		_, users := inBefore[mark]
-		switch i, written := inAfter[mark]; {
-		case users || !written:
+		key := fingerprint(item)
+		_, existed := inBefore[key]
+		switch i, written := inAfter[key]; {
+		case existed || !written:
 			result = append(result, item)
 		case len(before) == len(after):
 			result = append(result, before[i])
@@ -121,7 +126,7 @@ func undoItems(before, after, current []any) []any {
 	return result
 }
 
-// undoContainers is undoItems for a list whose items keep their identity through edits.
+// undoContainers is undoItems for containers, which are matched by name, so that edits inside one survive.
 func undoContainers(before, after, current []any) []any {
 	inBefore, inAfter := byName(before), byName(after)
 	var result []any
@@ -136,16 +141,9 @@ func undoContainers(before, after, current []any) []any {
 			result = append(result, undoObject(was, ours, container, nil))
 		case name == driver.container() || name == executor.container():
 			result = append(result, undoObject(object{"name": name}, ours, container, nil))
-		case !same(ours, container):
+		case !equivalent(ours, container):
 			result = append(result, item)
 		}
 	}
 	return result
-}
-
-func orNil(list []any) any {
-	if len(list) == 0 {
-		return nil
-	}
-	return list
 }

@@ -23,7 +23,7 @@ var placed = "schedulerName: gpuslice, tolerations: [" + gpuToleration + "], " +
 
 func TestRewrite(t *testing.T) {
 	ownFields := oneGPU + ", env: [{name: A, value: b}], tolerations: [{key: own}], " + requiring(onHost)
-	carried := func(role, share string) string {
+	copied := func(role, share string) string {
 		return `template: {metadata: {annotations: {gpuslice.dev/gpu: "` + share + `"}}, spec: {
 			containers: [{name: spark-kubernetes-` + role + `, env: [{name: A, value: b}], ` + gpuLimit + `}],
 			schedulerName: gpuslice, tolerations: [{key: own}, ` + gpuToleration + `], ` + requiring(onHost+", "+enabled) + `}}`
@@ -37,7 +37,7 @@ func TestRewrite(t *testing.T) {
 	}{{
 		name: "both roles get their GPU, tolerations, affinity and variables through templates", policy: halves, kind: kubeflow,
 		spec: `{driver: {` + ownFields + `}, executor: {` + ownFields + `}}`,
-		want: `{driver: {` + ownFields + `, ` + carried("driver", "0.1") + `}, executor: {` + ownFields + `, ` + carried("executor", "0.5") + `}}`,
+		want: `{driver: {` + ownFields + `, ` + copied("driver", "0.1") + `}, executor: {` + ownFields + `, ` + copied("executor", "0.5") + `}}`,
 	}, {
 		name: "an application without a GPU is left alone", policy: halves, kind: kubeflow,
 		spec: `{driver: {tolerations: [{key: own}], ports: [{name: a}]}, executor: {annotations: {gpuslice.dev/gpu: "0"}}}`,
@@ -53,7 +53,7 @@ func TestRewrite(t *testing.T) {
 		spec: `{executor: {` + oneGPU + `}}`,
 		want: `{executor: {` + oneGPU + `, template: {spec: {containers: [{name: spark-kubernetes-executor, ` + gpuLimit + `}], tolerations: [` + gpuToleration + `]}}}}`,
 	}, {
-		name: "another vendor's GPU is carried too", policy: halves, kind: kubeflow,
+		name: "another vendor's GPU is copied too", policy: halves, kind: kubeflow,
 		spec: `{executor: {gpu: {name: amd.com/gpu, quantity: 2}}}`,
 		want: `{executor: {gpu: {name: amd.com/gpu, quantity: 2},
 			template: {spec: {containers: [{name: spark-kubernetes-executor, resources: {limits: {amd.com/gpu: "2"}}}]}}}}`,
@@ -63,7 +63,7 @@ func TestRewrite(t *testing.T) {
 		want: `{future: 1, executor: {` + halfCard + `, env: [{name: A}], template: {spec: {future: 2, ` + placed + `,
 			containers: [{name: first}, {name: spark-kubernetes-executor, future: 3, env: [{name: A}]}]}}}}`,
 	}, {
-		name: "sidecars are carried and sized", kind: kubeflow,
+		name: "sidecars are copied and sized", kind: kubeflow,
 		policy: `{sidecars: [{name: log*, requests: {cpu: 50m}}, {name: gke-gcsfuse-sidecar, requests: {memory: 1Gi}, limits: {memory: 2Gi}}]}`,
 		spec:   `{executor: {annotations: {gpuslice.dev/gpu: "0.5", gke-gcsfuse/volumes: "true"}, sidecars: [{name: logger, image: i}]}}`,
 		want: `{executor: {annotations: {gpuslice.dev/gpu: "0.5", gke-gcsfuse/volumes: "true"}, sidecars: [{name: logger, image: i}], template: {
@@ -102,10 +102,10 @@ func TestRewrite(t *testing.T) {
 	}} {
 		t.Run(tc.name, func(t *testing.T) {
 			untab := strings.NewReplacer("\t", " ")
-			stored, verdict := submit(t, tc.policy, manifest(t, tc.kind+tc.spec), nil)
-			expectMessages(t, refusals(verdict), nil)
-			expectSame(t, "spec", manifest(t, untab.Replace(tc.want)), find(stored, "spec"))
-			expectMessages(t, verdict.Warnings, tc.warnings)
+			stored, response := submit(t, tc.policy, manifest(t, tc.kind+tc.spec), nil)
+			expectMessages(t, refusals(response), nil)
+			expectSame(t, "spec", manifest(t, untab.Replace(tc.want)), nestedMap(stored, "spec"))
+			expectMessages(t, response.Warnings, tc.warnings)
 			if _, again := submit(t, tc.policy, stored, nil); len(again.Patch) > 0 {
 				t.Errorf("a second pass changed %v", again.Patch)
 			}
@@ -113,9 +113,9 @@ func TestRewrite(t *testing.T) {
 	}
 }
 
-func refusals(verdict admit.Verdict) []string {
+func refusals(response admit.Response) []string {
 	var texts []string
-	for _, refusal := range verdict.Refusals {
+	for _, refusal := range response.Refusals {
 		texts = append(texts, refusal.Error())
 	}
 	return texts
@@ -143,8 +143,8 @@ func TestRefusalsNameTheUsersField(t *testing.T) {
 		`{executor: {` + oneGPU + `, env: [{name: A, value: ` + strings.Repeat("a", 1<<17) + `}]}}`: "128 KiB",
 	} {
 		t.Run(want, func(t *testing.T) {
-			_, verdict := submit(t, `{share: {max: {compute: 50}}, sidecars: [{name: log, max: {cpu: "1"}}]}`, manifest(t, kubeflow+spec), nil)
-			expectMessages(t, refusals(verdict), []string{want})
+			_, response := submit(t, `{share: {max: {compute: 50}}, sidecars: [{name: log, max: {cpu: "1"}}]}`, manifest(t, kubeflow+spec), nil)
+			expectMessages(t, refusals(response), []string{want})
 		})
 	}
 }
@@ -165,8 +165,8 @@ func TestWhatWillNotApplyIsWarnedOf(t *testing.T) {
 			if strings.Contains(spec, "\nmetadata") {
 				opening = strings.Replace(kubeflow, "metadata: {name: app}\n", "", 1)
 			}
-			_, verdict := submit(t, "{}", manifest(t, opening+spec), nil)
-			expectMessages(t, append(verdict.Warnings, refusals(verdict)...), []string{want})
+			_, response := submit(t, "{}", manifest(t, opening+spec), nil)
+			expectMessages(t, append(response.Warnings, refusals(response)...), []string{want})
 		})
 	}
 }

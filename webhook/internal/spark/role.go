@@ -22,18 +22,18 @@ type role struct {
 	// fields is empty for Apache's kind, which has only the template.
 	fields roleFields
 
-	// template is a draft, which has Spark's container at index container. It
-	// joins the spec only if it comes to differ from blank.
+	// template is a working copy, with Spark's container at index container. It is
+	// written to the spec only if its fingerprint no longer equals original.
 	template  object
-	blank     string
+	original  string
 	container int
-	// noTemplate says why the role must not be given a template, if so.
-	noTemplate string
-	// carried lists the fields that were copied into the draft, and stranded
+	// noTemplateReason says why the role must not be given a template, if so.
+	noTemplateReason string
+	// copied lists the fields that were copied into the template, and webhookOnly
 	// those that only the operator's webhook can apply.
-	carried, stranded []string
+	copied, webhookOnly []string
 
-	// origins pairs paths in the predicted pod with where the user wrote their values.
+	// origins holds pairs of paths: where the user wrote a value, and where it is in the predicted pod.
 	origins   []string
 	predicted *corev1.Pod
 	policy    *policy.Effective
@@ -44,7 +44,7 @@ type role struct {
 func (a *application) readRole(name roleName) *role {
 	key := a.kind.roleKey(name)
 	r := &role{app: a, name: name, path: a.kind.specPath().Child(key)}
-	written := find(a.spec, key)[a.kind.template]
+	written := nestedMap(a.spec, key)[a.kind.template]
 	template, problem := decode[corev1.PodTemplateSpec](written, r.templatePath())
 	if problem == nil && a.kind.kubeflow {
 		r.fields, problem = decode[roleFields](a.spec[key], r.path)
@@ -54,8 +54,8 @@ func (a *application) readRole(name roleName) *role {
 		return nil
 	}
 
-	if r.template, _ = treeOf(written).(object); r.template == nil {
-		r.template, r.noTemplate = object{}, r.barToTemplate()
+	if r.template, _ = toUnstructured(written).(object); r.template == nil {
+		r.template, r.noTemplateReason = object{}, r.whyNoTemplate()
 	}
 	own := name.container()
 	if !a.kind.kubeflow {
@@ -70,15 +70,15 @@ func (a *application) readRole(name roleName) *role {
 		a.refuse(field.Required(r.containerPath(), "write a container"))
 		return nil
 	}
-	r.blank = fingerprint(r.template)
+	r.original = fingerprint(r.template)
 	return r
 }
 
-func (r *role) barToTemplate() string {
+func (r *role) whyNoTemplate() string {
 	if r.hasTemplateFile() {
 		return "an inline template would hide its podTemplateFile"
 	}
-	if k := r.app.kind; k.outdated != nil && k.outdated(k.crd) {
+	if r.app.request.CRDPrunesTemplates {
 		return "its CRD is too old to hold a template"
 	}
 	version, _ := r.app.spec["sparkVersion"].(string)
@@ -101,19 +101,19 @@ func (r *role) limitPath(name corev1.ResourceName) *field.Path {
 	return r.containerPath().Child("resources", "limits").Key(string(name))
 }
 
-func (r *role) podSpec() object { return ensure(r.template, "spec") }
+func (r *role) podSpec() object { return ensureMap(r.template, "spec") }
 
 func (r *role) sparkContainer() object {
 	container, _ := listOf(r.podSpec()["containers"])[r.container].(object)
 	return container
 }
 
-// cameFrom notes that the value at inPod was written at source. Of two notes, the later counts.
-func (r *role) cameFrom(inPod, source *field.Path) {
+// recordOrigin notes that the value at inPod was written at source. A later call for the same path wins.
+func (r *role) recordOrigin(inPod, source *field.Path) {
 	r.origins = append(r.origins, source.String(), inPod.String())
 }
 
-// admit runs the pod rules on the pod that the role would get, and reports their objections in the application's terms.
+// admit runs the pod rules on the pod that the role would get, and reports refusals at the application's own fields.
 func (r *role) admit() {
 	if r.predict(); r.predicted == nil {
 		return
@@ -130,16 +130,16 @@ func (r *role) admit() {
 	toSource := strings.NewReplacer(r.origins...)
 	for _, refusal := range r.admitted.Refusals {
 		refusal.Field, refusal.Detail = toSource.Replace(refusal.Field), toSource.Replace(refusal.Detail)
-		if strings.HasSuffix(refusal.Field, ".batchScheduler") {
+		if refusal.Field == r.app.batchSchedulerPath().String() {
 			refusal.Detail = "this scheduler would start the pods with no card: remove it, or list it in a GPUPolicy's placement.replaceSchedulers"
 		}
 		r.app.refuse(refusal)
 	}
 }
 
-func (r *role) wantsGPU() bool { return r.admitted.GPU || slices.Contains(r.carried, gpuField) }
+func (r *role) wantsGPU() bool { return r.admitted.GPU || slices.Contains(r.copied, gpuField) }
 
-// share is that of Spark's own container.
+// share returns the share of Spark's own container.
 func (r *role) share() share.Share {
 	if r.admitted.Limits == nil {
 		return share.Share{}

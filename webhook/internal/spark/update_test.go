@@ -53,7 +53,7 @@ func anyApplication(t *rapid.T, spec string) object {
 }
 
 // applyTo is kubectl apply: it merges a manifest into the stored object, less what the last one had and this one lacks.
-func applyTo(t failer, stored, last, next object) object {
+func applyTo(t testingT, stored, last, next object) object {
 	t.Helper()
 	removals, err := jsonpatch.CreateMergePatch(encode(last), encode(next))
 	if err != nil {
@@ -70,7 +70,7 @@ func applyTo(t failer, stored, last, next object) object {
 
 func withLastApplied(app object) object {
 	annotated := clone(app)
-	ensure(annotated, "metadata", "annotations")[corev1.LastAppliedConfigAnnotation] = string(encode(app))
+	ensureMap(annotated, "metadata", "annotations")[corev1.LastAppliedConfigAnnotation] = string(encode(app))
 	return annotated
 }
 
@@ -81,14 +81,14 @@ func TestUpdateThatLeavesTheUsersPartKeepsTheSpec(t *testing.T) {
 		app := anyApplication(t, anySpec(t))
 		stored := admitted(t, sizedHalves, withLastApplied(app), nil)
 		labelled, stripped := clone(stored), clone(stored)
-		ensure(labelled, "metadata", "labels")["team"] = "a"
-		delete(find(stripped, "metadata"), "annotations")
+		ensureMap(labelled, "metadata", "labels")["team"] = "a"
+		delete(nestedMap(stripped, "metadata"), "annotations")
 		for how, update := range map[string]object{
 			"a label": labelled, "losing the annotations": stripped, "an apply": applyTo(t, stored, app, app), "a replace": app,
 		} {
 			updated := admitted(t, quarters, update, stored)
-			expectSame(t, "after "+how, find(stored, "spec"), find(updated, "spec"))
-			expectSame(t, "after "+how+" and a replace", find(stored, "spec"), find(admitted(t, quarters, app, updated), "spec"))
+			expectSame(t, "after "+how, nestedMap(stored, "spec"), nestedMap(updated, "spec"))
+			expectSame(t, "after "+how+" and a replace", nestedMap(stored, "spec"), nestedMap(admitted(t, quarters, app, updated), "spec"))
 		}
 	})
 }
@@ -96,11 +96,11 @@ func TestUpdateThatLeavesTheUsersPartKeepsTheSpec(t *testing.T) {
 func TestEditedApplicationComesOutAsIfNew(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		first, second := manifest(t, kubeflow+anySpec(t)), manifest(t, kubeflow+anySpec(t))
-		find(second, "spec")["image"] = "new"
+		nestedMap(second, "spec")["image"] = "new"
 		stored := admitted(t, sizedHalves, withLastApplied(first), nil)
-		want := find(admitted(t, quarters, second, nil), "spec")
-		expectSame(t, "after a replace", want, find(admitted(t, quarters, second, stored), "spec"))
-		expectSame(t, "after an apply", want, find(admitted(t, quarters, applyTo(t, stored, first, second), stored), "spec"))
+		want := nestedMap(admitted(t, quarters, second, nil), "spec")
+		expectSame(t, "after a replace", want, nestedMap(admitted(t, quarters, second, stored), "spec"))
+		expectSame(t, "after an apply", want, nestedMap(admitted(t, quarters, applyTo(t, stored, first, second), stored), "spec"))
 	})
 }
 
@@ -109,32 +109,32 @@ func TestRunOfAScheduledApplicationFollowsTheCurrentPolicy(t *testing.T) {
 		spec := anySpec(t)
 		parent := admitted(t, sizedHalves, manifest(t, scheduled+"{template: "+spec+"}"), nil)
 		run := manifest(t, kubeflow+spec)
-		want := find(admitted(t, quarters, run, nil), "spec")
-		run["spec"] = find(parent, "spec", "template")
-		expectSame(t, "the run", want, find(admitted(t, quarters, run, nil), "spec"))
+		want := nestedMap(admitted(t, quarters, run, nil), "spec")
+		run["spec"] = nestedMap(parent, "spec", "template")
+		expectSame(t, "the run", want, nestedMap(admitted(t, quarters, run, nil), "spec"))
 	})
 }
 
 func TestEditInsideTheRewrittenTemplateStays(t *testing.T) {
 	stored := admitted(t, halves, manifest(t, kubeflow+`{executor: {`+oneGPU+`, env: [{name: OLD}]}}`), nil)
 	edited := clone(stored)
-	delete(find(edited, "spec", "executor"), "env")
-	spec := find(edited, "spec", "executor", "template", "spec")
+	delete(nestedMap(edited, "spec", "executor"), "env")
+	spec := nestedMap(edited, "spec", "executor", "template", "spec")
 	spec["tolerations"] = append(listOf(spec["tolerations"]), object{"key": "edit"})
 	byName(listOf(spec["containers"]))[executor.container()]["workingDir"] = "/edit"
 
-	updated, verdict := submit(t, halves, edited, stored)
+	updated, response := submit(t, halves, edited, stored)
 	want := manifest(t, `{containers: [{name: spark-kubernetes-executor, workingDir: /edit, `+gpuLimit+`}],
   schedulerName: gpuslice, tolerations: [{key: edit}, `+gpuToleration+`], `+requiring(enabled)+`}`)
-	expectSame(t, "template", want, find(updated, "spec", "executor", "template", "spec"))
-	expectMessages(t, verdict.Warnings, []string{"spec.executor.env is gone"})
+	expectSame(t, "template", want, nestedMap(updated, "spec", "executor", "template", "spec"))
+	expectMessages(t, response.Warnings, []string{"spec.executor.env is gone"})
 }
 
 func TestSuspendingChangesNothingElse(t *testing.T) {
 	app := manifest(t, kubeflow+`{timeToLiveSeconds: 60, executor: {`+oneGPU+`}}`)
 	stored := admitted(t, halves, app, nil)
 	want := clone(stored)
-	for _, spec := range []object{find(app, "spec"), find(want, "spec")} {
+	for _, spec := range []object{nestedMap(app, "spec"), nestedMap(want, "spec")} {
 		spec["suspend"] = true
 		delete(spec, "timeToLiveSeconds")
 	}
@@ -150,24 +150,24 @@ func TestApplicationFromBeforeGpusliceIsNotRestarted(t *testing.T) {
 func TestStoredRecordKeepsItsApplicationRunning(t *testing.T) {
 	const record = `{"version":1,"before":{"executor":{"labels":{"a":"theirs"}}},"after":{"executor":{"labels":{"a":"ours"},"template":{"spec":{"schedulerName":"old"}}}}}`
 	stored := manifest(t, kubeflow+`{executor: {`+oneGPU+`, labels: {a: ours}, template: {spec: {schedulerName: old}}}}`)
-	ensure(stored, "metadata", "annotations")[recordAnnotation] = record
+	ensureMap(stored, "metadata", "annotations")[recordAnnotation] = record
 	original := manifest(t, kubeflow+`{executor: {`+oneGPU+`, labels: {a: theirs}}}`)
 	expectSame(t, "application", stored, admitted(t, quarters, original, stored))
 }
 
 func TestRecordOfAnotherVersionIsNotTrusted(t *testing.T) {
 	app := manifest(t, kubeflow+`{image: kept}`)
-	ensure(app, "metadata", "annotations")[recordAnnotation] = `{"version":2,"after":{"image":"kept"}}`
-	stored, verdict := submit(t, "{}", app, nil)
-	expectSame(t, "spec", find(app, "spec"), find(stored, "spec"))
-	expectMessages(t, verdict.Warnings, []string{"unreadable"})
+	ensureMap(app, "metadata", "annotations")[recordAnnotation] = `{"version":2,"after":{"image":"kept"}}`
+	stored, response := submit(t, "{}", app, nil)
+	expectSame(t, "spec", nestedMap(app, "spec"), nestedMap(stored, "spec"))
+	expectMessages(t, response.Warnings, []string{"unreadable"})
 }
 
 func FuzzAnyApplicationIsAnswered(f *testing.F) {
 	for _, spec := range []string{`{executor: {` + oneGPU + `, sidecars: [{name: log}], template: {spec: {containers: [{}]}}}}`, `{driver: 1, sparkConf: []}`} {
 		app := manifest(f, kubeflow+spec)
 		stored, _ := submit(f, halves, app, nil)
-		f.Add(encode(app["spec"]), stringsOf(find(stored, "metadata", "annotations"))[recordAnnotation])
+		f.Add(encode(app["spec"]), stringsOf(nestedMap(stored, "metadata", "annotations"))[recordAnnotation])
 	}
 	f.Fuzz(func(t *testing.T, spec []byte, record string) {
 		app, err := kind{}.read([]byte(`{"apiVersion":"sparkoperator.k8s.io/v1beta2","kind":"SparkApplication","spec":` + string(spec) + `}`))
@@ -175,8 +175,8 @@ func FuzzAnyApplicationIsAnswered(f *testing.F) {
 			t.Skip()
 		}
 		app.annotate(recordAnnotation, record)
-		if stored, verdict := submit(t, sizedHalves, app.root, nil); len(verdict.Refusals) == 0 {
-			expectSame(t, "after an empty update", find(stored, "spec"), find(admitted(t, quarters, stored, stored), "spec"))
+		if stored, response := submit(t, sizedHalves, app.root, nil); len(response.Refusals) == 0 {
+			expectSame(t, "after an empty update", nestedMap(stored, "spec"), nestedMap(admitted(t, quarters, stored, stored), "spec"))
 		}
 	})
 }

@@ -15,25 +15,25 @@ import (
 )
 
 // write puts into the spec what the pod rules decided. The share stays in the
-// form of a request, as each pod is admitted in its turn.
+// form of a request, as each pod goes through admission later.
 func (r *role) write() {
 	r.pinDefaultShare()
 	r.writeInjectorSizes()
-	if r.noTemplate != "" {
+	if r.noTemplateReason != "" {
 		r.writeWithoutTemplate()
 		return
 	}
-	if len(r.stranded) > 0 {
-		r.app.warnf("%s gets its %s only if the operator's webhook is on: turn that on, or use the template", r.path, strings.Join(r.stranded, ", "))
+	if len(r.webhookOnly) > 0 {
+		r.app.warnf("%s gets its %s only if the operator's webhook is on: turn that on, or use the template", r.path, strings.Join(r.webhookOnly, ", "))
 	}
-	if len(r.carried) > 0 {
-		r.app.changed("the operator applies them only through its webhook", "%s: copied %s into the template", r.name, strings.Join(r.carried, ", "))
+	if len(r.copied) > 0 {
+		r.app.changed("the operator applies them only through its webhook", "%s: copied %s into the template", r.name, strings.Join(r.copied, ", "))
 	}
 	r.writePlacement()
 	r.writeSidecarSizes("initContainers", r.admitted.Pod.Spec.InitContainers)
 	r.writeSidecarSizes("containers", r.admitted.Pod.Spec.Containers)
-	if fingerprint(r.template) != r.blank {
-		ensure(r.app.spec, r.app.kind.roleKey(r.name))[r.app.kind.template] = r.template
+	if fingerprint(r.template) != r.original {
+		ensureMap(r.app.spec, r.app.kind.roleKey(r.name))[r.app.kind.template] = r.template
 	}
 }
 
@@ -43,18 +43,18 @@ func (r *role) annotate(key, value, cause string) {
 		return
 	}
 	switch {
-	case r.noTemplate == "":
-		ensure(r.template, "metadata", "annotations")[key] = value
+	case r.noTemplateReason == "":
+		ensureMap(r.template, "metadata", "annotations")[key] = value
 	case r.app.kind.kubeflow:
-		ensure(r.app.spec, string(r.name), "annotations")[key] = value
+		ensureMap(r.app.spec, string(r.name), "annotations")[key] = value
 	default:
-		ensure(r.app.spec, "sparkConf")[r.name.conf("annotation."+key)] = value
+		ensureMap(r.app.spec, "sparkConf")[r.name.conf("annotation."+key)] = value
 	}
 	r.app.changed(cause, "%s: set annotation %s=%s", r.name, key, value)
 }
 
-// pinDefaultShare writes a policy's default down, so that all executors of a
-// run have one share, the one for which their RAPIDS pool was sized.
+// pinDefaultShare writes a policy's default share as annotations. All executors of a
+// run then get the share that their RAPIDS pool was sized for, even if the policy changes.
 func (r *role) pinDefaultShare() {
 	fallback := r.policy.DefaultShare(string(r.name))
 	if !fallback.IsSet() || r.share().Cards == 0 || !r.hasDefaultShare(fallback.Value) {
@@ -66,7 +66,7 @@ func (r *role) pinDefaultShare() {
 	}
 }
 
-// hasDefaultShare reports whether the default's annotations would say just what the role gets now.
+// hasDefaultShare reports whether the role's share is the default, so that writing its annotations changes nothing.
 func (r *role) hasDefaultShare(fallback share.Request) bool {
 	got := r.share()
 	fallback.Cards = strconv.Itoa(got.Cards)
@@ -74,18 +74,18 @@ func (r *role) hasDefaultShare(fallback share.Request) bool {
 		return false
 	}
 	_, counted := r.predicted.Spec.Containers[r.container].Resources.Limits[share.ResourceNVIDIA]
-	return counted && !slices.ContainsFunc(mutate.Misplaced(r.predicted.Annotations), func(key string) bool { return key != share.ModelsAnnotation })
+	return counted && !slices.ContainsFunc(mutate.ShareKeys(r.predicted.Annotations), func(key string) bool { return key != share.ModelsAnnotation })
 }
 
-// writeWithoutTemplate lets annotations stand for the gpu block. The pod rules
-// add the rest of what gpuslice would have put in a template.
+// writeWithoutTemplate expresses the gpu block as annotations. Each pod gets its
+// tolerations, affinity and scheduler later, at its own admission.
 func (r *role) writeWithoutTemplate() {
-	lost := slices.Concat(r.carried, r.stranded)
+	lost := slices.Concat(r.copied, r.webhookOnly)
 	if i := slices.Index(lost, gpuField); i >= 0 && r.annotateGPUBlock() {
 		lost = slices.Delete(lost, i, i+1)
 	}
 	if len(lost) > 0 {
-		r.app.warnf("%s gets its %s only if the operator's webhook is on, as %s", r.path, strings.Join(lost, ", "), r.noTemplate)
+		r.app.warnf("%s gets its %s only if the operator's webhook is on, as %s", r.path, strings.Join(lost, ", "), r.noTemplateReason)
 	}
 	if r.app.kind.kubeflow && r.hasTemplateFile() {
 		r.app.warnf("from version 2.4 the operator ignores %s: move the file's content to %s", r.name.conf("podTemplateFile"), r.templatePath())
@@ -113,12 +113,12 @@ func (r *role) annotateGPUBlock() bool {
 func (r *role) writePlacement() {
 	spec, before, after := r.podSpec(), &r.predicted.Spec, &r.admitted.Pod.Spec
 	const cause = "it asks for a GPU"
-	if added := missing(listOf(treeOf(before.Tolerations)), listOf(treeOf(after.Tolerations))); len(added) > 0 {
+	if added := missing(listOf(toUnstructured(before.Tolerations)), listOf(toUnstructured(after.Tolerations))); len(added) > 0 {
 		spec["tolerations"] = append(listOf(spec["tolerations"]), added...)
 		r.app.changed(cmp.Or(r.policy.Tolerations.Source, cause), "%s: added tolerations for GPU nodes", r.name)
 	}
-	if !same(treeOf(before.Affinity), treeOf(after.Affinity)) {
-		ensure(spec, "affinity")["nodeAffinity"] = treeOf(after.Affinity.NodeAffinity)
+	if !equivalent(toUnstructured(before.Affinity), toUnstructured(after.Affinity)) {
+		ensureMap(spec, "affinity")["nodeAffinity"] = toUnstructured(after.Affinity.NodeAffinity)
 		r.app.changed(cmp.Or(r.policy.NodeAffinity.Source, cause), "%s: added affinity for GPU nodes", r.name)
 	}
 	if name := after.SchedulerName; name != "" && spec["schedulerName"] != name && (r.admitted.Limits != nil || r.app.batchScheduler() != "") {
@@ -133,11 +133,10 @@ func (r *role) writePlacement() {
 
 // writeInjectorSizes copies the annotations by which the pod rules sized injected sidecars.
 func (r *role) writeInjectorSizes() {
-	annotations := r.admitted.Pod.Annotations
-	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		i := slices.IndexFunc(r.admitted.Changes, func(c mutate.Change) bool { return c.Minor && strings.Contains(c.What, key+"=") })
-		if i >= 0 {
-			r.annotate(key, annotations[key], r.admitted.Changes[i].Cause)
+	byKey := func(a, b mutate.Change) int { return cmp.Compare(a.Annotation, b.Annotation) }
+	for _, change := range slices.SortedFunc(slices.Values(r.admitted.Changes), byKey) {
+		if key := change.Annotation; change.Optional && key != "" {
+			r.annotate(key, r.admitted.Pod.Annotations[key], change.Cause)
 		}
 	}
 }
@@ -151,15 +150,14 @@ func (r *role) writeSidecarSizes(list string, admitted []corev1.Container) {
 		}
 		sizes, _ := r.policy.Sidecar(admitted[i].Name)
 		for j, name := range policy.SidecarResources {
-			for _, side := range []struct {
-				key     string
-				amounts corev1.ResourceList
-			}{{"requests", admitted[i].Resources.Requests}, {"limits", admitted[i].Resources.Limits}} {
-				if amount, set := side.amounts[name]; set && find(container, "resources", side.key)[string(name)] == nil {
-					ensure(container, "resources", side.key)[string(name)] = amount.String()
-					r.app.changed(sizes[j].Source(), "%s: container %s: set %s.%s=%s", r.name, admitted[i].Name, side.key, name, &amount)
+			fill := func(key string, amounts corev1.ResourceList) {
+				if amount, set := amounts[name]; set && nestedMap(container, "resources", key)[string(name)] == nil {
+					ensureMap(container, "resources", key)[string(name)] = amount.String()
+					r.app.changed(sizes[j].Source(), "%s: container %s: set %s.%s=%s", r.name, admitted[i].Name, key, name, &amount)
 				}
 			}
+			fill("requests", admitted[i].Resources.Requests)
+			fill("limits", admitted[i].Resources.Limits)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package spark
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -16,21 +18,21 @@ import (
 // fields which gpuslice does not know survive.
 type object = map[string]any
 
-// find returns the object at a path, or nil.
-func find(o object, path ...string) object {
+// nestedMap returns the object at a path, or nil.
+func nestedMap(o object, path ...string) object {
 	for _, key := range path {
 		o, _ = o[key].(object)
 	}
 	return o
 }
 
-// ensure returns the object at a path, making what is missing.
-func ensure(o object, path ...string) object {
+// ensureMap returns the object at a path, making what is missing.
+func ensureMap(o object, path ...string) object {
 	for _, key := range path {
-		if find(o, key) == nil {
+		if nestedMap(o, key) == nil {
 			o[key] = object{}
 		}
-		o = find(o, key)
+		o = nestedMap(o, key)
 	}
 	return o
 }
@@ -52,28 +54,24 @@ func byName(list []any) map[string]object {
 	return found
 }
 
-// encode returns the JSON of a tree or of an API type, neither of which can fail to have one.
+// encode returns the JSON of an unstructured value or of an API type. Neither can fail to marshal.
 func encode(value any) []byte {
 	data, err := json.Marshal(value)
-	if err != nil {
-		panic(err)
-	}
+	utilruntime.Must(err)
 	return data
 }
 
-// treeOf returns a copy of value as plain JSON values.
-func treeOf(value any) any {
-	var tree any
-	if err := utiljson.Unmarshal(encode(value), &tree); err != nil {
-		panic(err)
-	}
-	return tree
+// toUnstructured returns a copy of value as plain JSON values.
+func toUnstructured(value any) any {
+	var copied any
+	utilruntime.Must(utiljson.Unmarshal(encode(value), &copied))
+	return copied
 }
 
-// decode reads the tree that stands at path as a T.
-func decode[T any](tree any, path *field.Path) (T, *field.Error) {
+// decode converts an unstructured value to a T. Errors name fields under path.
+func decode[T any](value any, path *field.Path) (T, *field.Error) {
 	var typed T
-	err := json.Unmarshal(encode(tree), &typed)
+	err := json.Unmarshal(encode(value), &typed)
 	if err == nil {
 		return typed, nil
 	}
@@ -82,61 +80,52 @@ func decode[T any](tree any, path *field.Path) (T, *field.Error) {
 		return typed, field.Invalid(path, field.OmitValueType{}, err.Error())
 	}
 	for key := range strings.SplitSeq(wrong.Field, ".") {
-		// The names of embedded Go types stand among the keys.
+		// Skip the names of embedded Go types, which start with a capital.
 		if key != "" && key[0] >= 'a' {
 			path = path.Child(key)
 		}
 	}
-	return typed, field.TypeInvalid(path, field.OmitValueType{}, fmt.Sprintf("found %s: write %s", wrong.Value, describe(wrong.Type)))
+	return typed, field.TypeInvalid(path, field.OmitValueType{}, fmt.Sprintf("found %s: write %s", wrong.Value, cmp.Or(typeNames[wrong.Type.Kind()], "a mapping")))
 }
 
-func describe(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.String:
-		return "a string, in quotes"
-	case reflect.Int32, reflect.Int64:
-		return "a whole number"
-	case reflect.Slice:
-		return "a list"
-	case reflect.Bool:
-		return "true or false"
-	}
-	return "a mapping"
+var typeNames = map[reflect.Kind]string{
+	reflect.String: "a string, in quotes", reflect.Bool: "true or false", reflect.Slice: "a list",
+	reflect.Int32: "a whole number", reflect.Int64: "a whole number",
 }
 
-// hollow lists the fields that mean the same empty as absent. Clients with
+// omitEmpty lists the fields that mean the same empty as absent. Clients with
 // typed structs, the operator among them, add and drop such fields freely.
-var hollow = []string{"metadata", "annotations", "labels", "resources", "limits", "requests", "nodeSelector", "sparkConf"}
+var omitEmpty = []string{"metadata", "annotations", "labels", "resources", "limits", "requests", "nodeSelector", "sparkConf"}
 
-// essence returns a tree without its nulls, empty lists and empty hollow fields.
-func essence(tree any) any {
-	switch tree := tree.(type) {
+// normalize returns a value without its nulls, empty lists and empty omitEmpty fields.
+func normalize(value any) any {
+	switch value := value.(type) {
 	case object:
 		kept := object{}
-		for key, value := range tree {
-			value = essence(value)
-			if o, ok := value.(object); value != nil && (!ok || len(o) > 0 || !slices.Contains(hollow, key)) {
-				kept[key] = value
+		for key, member := range value {
+			member = normalize(member)
+			if o, ok := member.(object); member != nil && (!ok || len(o) > 0 || !slices.Contains(omitEmpty, key)) {
+				kept[key] = member
 			}
 		}
 		return kept
 	case []any:
-		if len(tree) == 0 {
+		if len(value) == 0 {
 			return nil
 		}
-		kept := make([]any, len(tree))
-		for i, item := range tree {
-			kept[i] = essence(item)
+		kept := make([]any, len(value))
+		for i, item := range value {
+			kept[i] = normalize(item)
 		}
 		return kept
 	}
-	return tree
+	return value
 }
 
-// fingerprint is equal for trees that mean the same.
-func fingerprint(tree any) string { return string(encode(essence(tree))) }
+// fingerprint is equal for values that mean the same.
+func fingerprint(value any) string { return string(encode(normalize(value))) }
 
-func same(a, b any) bool { return fingerprint(a) == fingerprint(b) }
+func equivalent(a, b any) bool { return fingerprint(a) == fingerprint(b) }
 
 // positions maps the fingerprint of each item to its place in the list.
 func positions(list []any) map[string]int {

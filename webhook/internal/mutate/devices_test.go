@@ -58,7 +58,7 @@ func TestZeroSeesNoCardAndStaysOffGPUNodes(t *testing.T) {
 	}
 }
 
-func TestHolesInTheGuardAreNamed(t *testing.T) {
+func TestOtherWaysToReachACardAreReported(t *testing.T) {
 	shares := mainGets("25% of a card")
 	runScenarios(t, map[string]scenario{
 		"privilege":             {annotations: quarter, spec: "containers: [{name: main, securityContext: {privileged: true}}]", shares: shares, warning: "every card"},

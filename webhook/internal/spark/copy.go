@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// roleFields is the part of a kubeflow role that shapes its pods. Going through
-// these types gives each copy the spelling that the operator would give it.
+// roleFields is the part of a kubeflow role that shapes its pods. Decoding into these
+// types normalizes each value as the operator does, so that the copies equal its own.
 type roleFields struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
@@ -45,14 +45,14 @@ type gpuBlock struct {
 
 const gpuField = "gpu"
 
-// route is where in a template a role's field belongs. As in the operator's
+// destination is where in a template a role's field belongs. As in the operator's
 // webhook, a list is added to the template's and anything else replaces it.
-type route struct {
+type destination struct {
 	key         string
 	inContainer bool
 }
 
-var routes = map[string]route{
+var destinations = map[string]destination{
 	"affinity":              {key: "affinity"},
 	"dnsConfig":             {key: "dnsConfig"},
 	"env":                   {key: "env", inContainer: true},
@@ -68,43 +68,43 @@ var routes = map[string]route{
 	"tolerations":           {key: "tolerations"},
 }
 
-// These cannot be carried: Spark overwrites them in a template, or the pod
+// These cannot be copied: Spark overwrites them in a template, or the pod
 // would be invalid once the operator's webhook had added them again.
 var (
-	strandedRoleFields = []string{"configMaps", "memoryLimit", "ports", "terminationGracePeriodSeconds"}
-	strandedSpecFields = []string{"hadoopConfigMap", "sparkConfigMap"}
+	webhookOnlyRoleFields = []string{"configMaps", "memoryLimit", "ports", "terminationGracePeriodSeconds"}
+	webhookOnlySpecFields = []string{"hadoopConfigMap", "sparkConfigMap"}
 )
 
-func isCarried(key string) bool {
-	_, routed := routes[key]
-	return routed || slices.Contains([]string{gpuField, "nodeSelector", "sidecars", "initContainers"}, key)
+func isCopied(key string) bool {
+	_, found := destinations[key]
+	return found || slices.Contains([]string{gpuField, "nodeSelector", "sidecars", "initContainers"}, key)
 }
 
-// carry copies into the draft the fields that the operator applies only through its webhook.
-func (r *role) carry() {
+// copyFields copies into the template the fields that the operator applies only through its webhook.
+func (r *role) copyFields() {
 	if !r.app.kind.kubeflow {
 		return
 	}
-	r.carryGPU()
-	values, _ := essence(treeOf(r.fields)).(object)
-	for _, key := range slices.Sorted(maps.Keys(routes)) {
+	r.copyGPU()
+	values, _ := normalize(toUnstructured(r.fields)).(object)
+	for _, key := range slices.Sorted(maps.Keys(destinations)) {
 		if values[key] != nil {
-			r.carryField(key, values[key])
+			r.copyField(key, values[key])
 		}
 	}
 	if r.fields.HostNetwork {
 		r.podSpec()["dnsPolicy"] = string(corev1.DNSClusterFirstWithHostNet)
 	}
 	if len(r.fields.NodeSelector) > 0 {
-		maps.Copy(ensure(r.podSpec(), "nodeSelector"), find(values, "nodeSelector"))
-		r.carried = append(r.carried, "nodeSelector")
+		maps.Copy(ensureMap(r.podSpec(), "nodeSelector"), nestedMap(values, "nodeSelector"))
+		r.copied = append(r.copied, "nodeSelector")
 	}
-	r.carryContainers("sidecars", "containers", r.fields.Sidecars)
-	r.carryContainers("initContainers", "initContainers", r.fields.InitContainers)
-	r.noteStranded()
+	r.copyContainers("sidecars", "containers", r.fields.Sidecars)
+	r.copyContainers("initContainers", "initContainers", r.fields.InitContainers)
+	r.noteWebhookOnly()
 }
 
-func (r *role) carryGPU() {
+func (r *role) copyGPU() {
 	gpu, at := r.fields.GPU, r.path.Child(gpuField)
 	switch {
 	case gpu == nil:
@@ -117,32 +117,32 @@ func (r *role) carryGPU() {
 	case !strings.Contains(string(gpu.Name), "/") || len(validation.IsQualifiedName(string(gpu.Name))) > 0:
 		r.app.refuse(field.Invalid(at.Child("name"), gpu.Name, "write the name of a resource, such as nvidia.com/gpu"))
 	default:
-		ensure(r.sparkContainer(), "resources", "limits")[string(gpu.Name)] = strconv.FormatInt(gpu.Quantity, 10)
-		r.cameFrom(r.limitPath(gpu.Name), at)
-		r.carried = append(r.carried, gpuField)
+		ensureMap(r.sparkContainer(), "resources", "limits")[string(gpu.Name)] = strconv.FormatInt(gpu.Quantity, 10)
+		r.recordOrigin(r.limitPath(gpu.Name), at)
+		r.copied = append(r.copied, gpuField)
 	}
 }
 
-func (r *role) carryField(key string, value any) {
-	to, into := routes[key], r.podSpec()
+func (r *role) copyField(key string, value any) {
+	to, into := destinations[key], r.podSpec()
 	if to.inContainer {
 		into = r.sparkContainer()
 	}
-	r.carried = append(r.carried, key)
+	r.copied = append(r.copied, key)
 	if items := listOf(value); items != nil {
 		have := listOf(into[to.key])
 		into[to.key] = append(have, missing(have, items)...)
 		return
 	}
-	if into[to.key] != nil && !same(into[to.key], value) {
+	if into[to.key] != nil && !equivalent(into[to.key], value) {
 		r.app.warnf("%s replaces the template's %s: keep one of the two", r.path.Child(key), to.key)
 	}
 	into[to.key] = value
 }
 
-// carryContainers leaves out those that the template has already, as the
-// operator's webhook does, and those that mount a volume which only that webhook adds.
-func (r *role) carryContainers(key, list string, containers []corev1.Container) {
+// copyContainers copies sidecars or init containers. Like the operator's webhook, it skips
+// those that the template has. It also skips those that mount a volume which only that webhook adds.
+func (r *role) copyContainers(key, list string, containers []corev1.Container) {
 	spec := r.podSpec()
 	present, volumes := byName(listOf(spec[list])), byName(listOf(spec["volumes"]))
 	for i, c := range containers {
@@ -152,39 +152,32 @@ func (r *role) carryContainers(key, list string, containers []corev1.Container) 
 		case have != nil:
 			r.app.warnf("%s has the name of another container, which makes the pod invalid if the operator's webhook is on: rename it", at)
 		case slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return volumes[m.Name] == nil }):
-			r.stranded = appendOnce(r.stranded, key)
+			r.webhookOnly = slices.Compact(append(r.webhookOnly, key))
 		default:
-			r.cameFrom(r.templatePath().Child("spec", list).Index(len(listOf(spec[list]))), at)
-			spec[list] = append(listOf(spec[list]), essence(treeOf(c)))
-			r.carried = appendOnce(r.carried, key)
+			r.recordOrigin(r.templatePath().Child("spec", list).Index(len(listOf(spec[list]))), at)
+			spec[list] = append(listOf(spec[list]), normalize(toUnstructured(c)))
+			r.copied = slices.Compact(append(r.copied, key))
 		}
 	}
 }
 
-func (r *role) noteStranded() {
-	for _, key := range strandedRoleFields {
-		if essence(find(r.app.spec, string(r.name))[key]) != nil {
-			r.stranded = append(r.stranded, key)
+func (r *role) noteWebhookOnly() {
+	for _, key := range webhookOnlyRoleFields {
+		if normalize(nestedMap(r.app.spec, string(r.name))[key]) != nil {
+			r.webhookOnly = append(r.webhookOnly, key)
 		}
 	}
 	// Spark's local directories reach the pod through its configuration.
 	if slices.ContainsFunc(r.fields.VolumeMounts, func(m corev1.VolumeMount) bool { return !strings.HasPrefix(m.Name, "spark-local-dir-") }) {
-		r.stranded = append(r.stranded, "volumeMounts")
+		r.webhookOnly = append(r.webhookOnly, "volumeMounts")
 	}
-	for _, key := range strandedSpecFields {
+	for _, key := range webhookOnlySpecFields {
 		if r.app.spec[key] != nil {
-			r.stranded = append(r.stranded, key)
+			r.webhookOnly = append(r.webhookOnly, key)
 		}
 	}
 	exposed := map[roleName]string{driver: "exposeDriverMetrics", executor: "exposeExecutorMetrics"}[r.name]
-	if monitoring := find(r.app.spec, "monitoring"); monitoring["prometheus"] != nil && monitoring[exposed] == true {
-		r.stranded = append(r.stranded, "monitoring.prometheus")
+	if monitoring := nestedMap(r.app.spec, "monitoring"); monitoring["prometheus"] != nil && monitoring[exposed] == true {
+		r.webhookOnly = append(r.webhookOnly, "monitoring.prometheus")
 	}
-}
-
-func appendOnce(keys []string, key string) []string {
-	if slices.Contains(keys, key) {
-		return keys
-	}
-	return append(keys, key)
 }

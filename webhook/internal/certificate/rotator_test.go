@@ -15,24 +15,26 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-var names = Names{Secret: client.ObjectKey{Namespace: "ns", Name: "tls"}, Configuration: "hooks", Host: "webhook.ns.svc"}
+const configurationName, host = "hooks", "webhook.ns.svc"
+
+var secretKey = client.ObjectKey{Namespace: "ns", Name: "tls"}
 
 // cluster holds two replicas, and a clock that can skip months.
 type cluster struct {
 	*testing.T
 	client   client.Client
 	clock    *clocktesting.FakePassiveClock
-	replicas [2]*Keeper
+	replicas [2]*Rotator
 }
 
 func newCluster(t *testing.T, issue bool) *cluster {
-	meta := metav1.ObjectMeta{Name: names.Configuration}
+	meta := metav1.ObjectMeta{Name: configurationName}
 	c := &cluster{T: t, clock: clocktesting.NewFakePassiveClock(time.Now()), client: fake.NewClientBuilder().WithObjects(
 		&admissionv1.MutatingWebhookConfiguration{ObjectMeta: meta, Webhooks: []admissionv1.MutatingWebhook{{Name: "a"}}},
 		&admissionv1.ValidatingWebhookConfiguration{ObjectMeta: meta, Webhooks: []admissionv1.ValidatingWebhook{{Name: "b"}, {Name: "c"}}},
 	).Build()}
 	for i := range c.replicas {
-		c.replicas[i] = &Keeper{Client: c.client, Clock: c.clock, Names: names, Issue: issue}
+		c.replicas[i] = &Rotator{Client: c.client, Clock: c.clock, Secret: secretKey, Configuration: configurationName, Host: host, Issue: issue}
 	}
 	return c
 }
@@ -46,7 +48,7 @@ func (c *cluster) must(err error) {
 
 func (c *cluster) bundles() (bundles [][]byte) {
 	for _, configuration := range []client.Object{&admissionv1.MutatingWebhookConfiguration{}, &admissionv1.ValidatingWebhookConfiguration{}} {
-		c.must(c.client.Get(c.Context(), client.ObjectKey{Name: names.Configuration}, configuration))
+		c.must(c.client.Get(c.Context(), client.ObjectKey{Name: configurationName}, configuration))
 		for _, entry := range clientConfigs(configuration) {
 			bundles = append(bundles, entry.CABundle)
 		}
@@ -54,23 +56,23 @@ func (c *cluster) bundles() (bundles [][]byte) {
 	return bundles
 }
 
-// pass lets time go by in steps. After each, every ready replica must be
+// advance lets time go by in steps. After each, every ready replica must be
 // trusted by an API server that is one step behind, as well as by one that is not.
-func (c *cluster) pass(steps int, step time.Duration) {
+func (c *cluster) advance(steps int, step time.Duration) {
 	c.Helper()
 	for range steps {
 		c.clock.SetTime(c.clock.Now().Add(step))
 		before := c.bundles()
-		for _, k := range c.replicas {
-			_, err := k.Reconcile(c.Context(), reconcile.Request{})
+		for _, r := range c.replicas {
+			_, err := r.Reconcile(c.Context(), reconcile.Request{})
 			c.must(err)
 		}
 		for _, bundle := range append(before, c.bundles()...) {
 			roots := x509.NewCertPool()
 			roots.AppendCertsFromPEM(bundle)
-			for _, k := range c.replicas {
-				if k.Ready(nil) == nil {
-					_, err := k.served.Load().Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: names.Host, CurrentTime: c.clock.Now()})
+			for _, r := range c.replicas {
+				if r.Ready(nil) == nil {
+					_, err := r.served.Load().Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: host, CurrentTime: c.clock.Now()})
 					c.must(err)
 				}
 			}
@@ -91,14 +93,14 @@ func (c *cluster) served() *x509.Certificate {
 }
 
 func (c *cluster) store(data map[string][]byte) {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: names.Secret.Namespace, Name: names.Secret.Name}, Data: data}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: secretKey.Namespace, Name: secretKey.Name}, Data: data}
 	c.must(client.IgnoreNotFound(c.client.Delete(c.Context(), secret)))
 	c.must(c.client.Create(c.Context(), secret))
 }
 
 func TestACertificateIsReplacedWithNoGapInTrust(t *testing.T) {
 	for name, event := range map[string]func(*cluster){
-		"it grows old":          func(c *cluster) { c.pass(1, lifetime*7/10) },
+		"it grows old":          func(c *cluster) { c.advance(1, lifetime*7/10) },
 		"the Secret is blanked": func(c *cluster) { c.store(nil) },
 		"it is for another host": func(c *cluster) {
 			data, err := issue("elsewhere", c.clock.Now())
@@ -108,18 +110,18 @@ func TestACertificateIsReplacedWithNoGapInTrust(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, true)
-			c.pass(3, time.Second)
+			c.advance(3, time.Second)
 			first := c.served()
-			c.pass(2, lifetime/10)
+			c.advance(2, lifetime/10)
 			if !c.served().Equal(first) {
 				t.Fatal("the certificate was replaced with no cause")
 			}
 			event(c)
-			c.pass(5, switchAfter/2)
+			c.advance(5, switchAfter/2)
 			if c.served().Equal(first) {
 				t.Error("the old certificate is still served")
 			}
-			c.pass(2, overlap)
+			c.advance(2, overlap)
 			if n := bytes.Count(c.bundles()[0], []byte("BEGIN")); n != 1 {
 				t.Errorf("%d certificates are trusted after the overlap, want 1", n)
 			}
@@ -133,12 +135,12 @@ func TestAnotherIssuersSecretIsOnlyRead(t *testing.T) {
 		t.Fatal("a missing Secret went unnoticed")
 	}
 	for range 2 {
-		data, err := issue(names.Host, c.clock.Now())
+		data, err := issue(host, c.clock.Now())
 		c.must(err)
 		c.store(data)
-		c.pass(3, switchAfter)
-		c.pass(3, lifetime/4)
-		want, err := load(data, names.Host, c.clock.Now())
+		c.advance(3, switchAfter)
+		c.advance(3, lifetime/4)
+		want, err := load(data, host, c.clock.Now())
 		c.must(err)
 		if !c.served().Equal(want.Leaf) {
 			t.Fatal("the issuer's certificate is not the one served")
