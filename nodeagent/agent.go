@@ -13,13 +13,24 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
+	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/nri"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
+)
+
+const (
+	// checkpointFile is read by later releases, so its name must not change.
+	checkpointFile = "roster.json"
+	// probeTimeout is how long a hung card can keep the NRI plugin from connecting.
+	probeTimeout = 3 * time.Second
+	// shutdownTimeout bounds the last writes of an agent that is stopping.
+	shutdownTimeout = 3 * time.Second
 )
 
 // Run runs the agent until ctx ends, and leaves no process paused.
@@ -31,8 +42,8 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	if err := cgroups.ThawAll(); err != nil {
 		log.Error(err, "Cannot thaw all that an earlier run left paused")
 	}
-	pods := roster.New()
-	checkpoint := filepath.Join(o.stateDir, "roster.json")
+	pods := podstore.New()
+	checkpoint := filepath.Join(o.stateDir, checkpointFile)
 	if o.stateDir != "" {
 		if err := pods.Load(checkpoint); err != nil {
 			log.Error(err, "Starting without the checkpoint")
@@ -44,18 +55,18 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	}
 	defer cluster.events.Shutdown()
 
-	nodeDue, podsDue := newBell(), newBell()
-	changed := func() { nodeDue.ring(); podsDue.ring() }
-	notices := newNotifier(cluster, pods, podsDue, log)
+	nodeQueue, podsQueue := newSyncQueue(), newSyncQueue()
+	changed := func() { nodeQueue.trigger(); podsQueue.trigger() }
+	notices := newNotifier(cluster, pods, podsQueue, log)
 	unifiedMiB, _ := o.unifiedMemoryMiB()
-	cards := warden.New(warden.Config{
-		Open: (&gpu.Library{Root: o.driverRoot}).Open, Cgroups: cgroups, Roster: pods,
-		Interval: o.interval, IdleInterval: o.idleInterval, FaultQuiet: o.faultQuiet, UnifiedMemoryMiB: unifiedMiB,
+	cards := enforcer.New(enforcer.Config{
+		Config:       card.Config{Interval: o.interval, FaultQuiet: o.faultQuiet, UnifiedMemoryMiB: unifiedMiB},
+		IdleInterval: o.idleInterval, Open: (&gpu.Library{Root: o.driverRoot}).Open, Cgroups: cgroups, Pods: pods,
 		Report: notices.report, Changed: changed, Log: log,
 	})
 	hooks := nri.Config{
-		Socket: o.nriSocket, Roster: pods, Cgroups: cgroups, Limit: cards.Limit, Report: notices.report, Log: log,
-		Changed: func(connected bool) { cards.SetHooked(connected); changed() },
+		Socket: o.nriSocket, Pods: pods, Cgroups: cgroups, SetLimits: cards.SetLimits, Report: notices.report, Log: log,
+		Changed: func(connected bool) { cards.SetNRI(connected); changed() },
 	}
 	if o.usesCDI() {
 		hooks.CDIKind = o.cdiKind
@@ -68,22 +79,21 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	group.Go(func() error { return cards.Run(ctx) })
 	group.Go(func() error { return cluster.watch(ctx, pods, changed) })
 	group.Go(func() error { return serve(ctx, o.metricsAddress, metricsHandler(pods, cards, plugin)) })
-	group.Go(func() error { return serve(ctx, o.healthAddress, healthHandler(cards.Running, node.ready)) })
+	group.Go(func() error { return serve(ctx, o.healthAddress, healthHandler(cards.Alive, node.ready)) })
 	background(func() {
-		// A container that met the plugin before its card is known would be refused, or get no limit in the driver.
-		select {
-		case <-cards.Surveyed():
-		case <-time.After(surveyPatience):
-		}
+		// A container that is created before its card is probed would be refused, or get no limit in the driver.
+		_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, probeTimeout, true, func(context.Context) (bool, error) {
+			return cards.Snapshot().Probed, nil
+		})
 		plugin.Run(ctx)
 	})
 	background(func() {
-		reconcile(ctx, pods.Synced(), podsDue, log, func() error { return notices.sync(ctx, cards) })
+		podsQueue.run(ctx, pods.Synced(), log, func() error { return notices.sync(ctx, cards.Snapshot()) })
 		notices.flush(ctx)
 	})
 	background(func() {
-		reconcile(ctx, pods.Synced(), nodeDue, log, func() error { return node.sync(ctx) })
-		if err := node.signOff(ctx); err != nil {
+		nodeQueue.run(ctx, pods.Synced(), log, func() error { return node.sync(ctx) })
+		if err := node.markStopped(ctx); err != nil {
 			log.Error(err, "Cannot mark the GPUNode as not ready")
 		}
 	})
@@ -93,82 +103,16 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	return group.Wait()
 }
 
-// bell wakes one listener. Rings that come while it is busy count as one.
-type bell chan struct{}
-
-func newBell() bell { return make(bell, 1) }
-
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
-
-const (
-	// minRest is the least time between two rounds of writes. It doubles with each failure, up to maxRest.
-	minRest, maxRest = 100 * time.Millisecond, 10 * time.Second
-	// recheck is how often what has no watch, such as the CDI specs, is looked at again.
-	recheck = 10 * time.Second
-	// surveyPatience is how long a silent card can keep the plugin from connecting.
-	surveyPatience = 3 * time.Second
-	// farewell bounds the last writes of an agent that is stopping.
-	farewell = 3 * time.Second
-)
-
-// reconcile calls sync from start on: whenever due rings, and until it succeeds.
-func reconcile(ctx context.Context, start <-chan struct{}, due bell, log logr.Logger, sync func() error) {
-	select {
-	case <-ctx.Done():
-		return
-	case <-start:
-	}
-	for rest := minRest; ; {
-		if err := sync(); err == nil {
-			rest = minRest
-		} else if ctx.Err() == nil {
-			// A first failure is most often a cache that lags behind the last write.
-			if rest > minRest {
-				log.Error(err, "Cannot write to the API server; trying again")
-			}
-			rest = min(2*rest, maxRest)
-			due.ring()
-		}
-		if !sleep(ctx, rest) {
-			return
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-due:
-		case <-time.After(recheck):
-		}
-	}
-}
-
-func keepCheckpoint(ctx context.Context, pods *roster.Roster, file string, log logr.Logger) {
-	for {
-		changed := pods.Changed()
-		if err := pods.Save(file); err != nil {
+// keepCheckpoint saves the pods after each change.
+func keepCheckpoint(ctx context.Context, pods *podstore.Store, file string, log logr.Logger) {
+	wait.NonSlidingUntilWithContext(ctx, func(ctx context.Context) {
+		snapshot := pods.Snapshot()
+		if err := snapshot.Save(file); err != nil {
 			log.Error(err, "Cannot save the checkpoint")
 		}
-		if !sleep(ctx, minRest) {
-			return
-		}
 		select {
 		case <-ctx.Done():
-			return
-		case <-changed:
+		case <-snapshot.Outdated():
 		}
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
+	}, minBackoff)
 }

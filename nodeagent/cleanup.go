@@ -37,7 +37,7 @@ func CleanUp(ctx context.Context, config *rest.Config, log logr.Logger) error {
 			return fmt.Errorf("listing nodes: %w", err)
 		}
 		for i := range nodes.Items {
-			errs = append(errs, withdraw(ctx, c, &nodes.Items[i], log))
+			errs = append(errs, removeResources(ctx, c, &nodes.Items[i], log))
 		}
 		next = nodes.Continue
 	}
@@ -45,9 +45,9 @@ func CleanUp(ctx context.Context, config *rest.Config, log logr.Logger) error {
 	return errors.Join(append(errs, client.IgnoreNotFound(c.DeleteAllOf(ctx, &v1alpha1.GPUNode{})))...)
 }
 
-// withdraw removes the resources, and does not set them to zero: a kubelet
+// removeResources removes the resources, and does not set them to zero: a kubelet
 // ignores a resource that it lacks, but fails running pods for one that it has none of.
-func withdraw(ctx context.Context, c client.Client, node *corev1.Node, log logr.Logger) error {
+func removeResources(ctx context.Context, c client.Client, node *corev1.Node, log logr.Logger) error {
 	advertised := map[corev1.ResourceName]*string{}
 	for _, name := range []corev1.ResourceName{share.ResourceMemory, share.ResourceCompute} {
 		if _, found := node.Status.Capacity[name]; found {

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
 const (
@@ -87,8 +87,8 @@ func connect(config *rest.Config, o Options) (*cluster, error) {
 	return c, nil
 }
 
-// watch keeps the roster up to date, and calls changed after each change of any watched object, until ctx ends.
-func (c *cluster) watch(ctx context.Context, pods *roster.Roster, changed func()) error {
+// watch keeps the pod store up to date, and calls changed after each change of any watched object, until ctx ends.
+func (c *cluster) watch(ctx context.Context, pods *podstore.Store, changed func()) error {
 	handler := toolscache.ResourceEventHandlerFuncs{
 		AddFunc: func(object any) {
 			if pod, ok := object.(*corev1.Pod); ok {

@@ -1,6 +1,7 @@
 package nodeagent
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -8,8 +9,9 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
 // series describes one metric.
@@ -50,13 +52,6 @@ var (
 	nriConnected = gauge("agent_nri_connected", "1 while the agent is plugged into the container runtime, else 0.")
 )
 
-// collector makes each scrape from the present state, so that series go with their card or pod.
-type collector struct {
-	pods      *roster.Roster
-	cards     *warden.Warden
-	pluginErr func() error
-}
-
 // scrape takes the samples of one scrape.
 type scrape chan<- prometheus.Metric
 
@@ -68,73 +63,62 @@ func (out scrape) put(s series, value float64, labels ...string) {
 	out <- metric
 }
 
-// Describe names no metric, which makes this an unchecked collector: its series come and go.
-func (collector) Describe(chan<- *prometheus.Desc) {}
-
-func (c collector) Collect(metrics chan<- prometheus.Metric) {
-	out := scrape(metrics)
-	inventory, _ := c.cards.Inventory()
-	out.put(driverUp, oneIf(inventory.DriverErr == nil))
-	out.put(nriConnected, oneIf(c.pluginErr() == nil))
-	cards := map[string]sampledCard{}
-	for _, card := range inventory.Cards {
-		if card.UUID != "" {
-			cards[card.UUID] = sampledCard{card, c.cards.CardUse(card.UUID)}
-			out.card(cards[card.UUID])
+// node makes each scrape from snapshots, so that series go with their card or pod.
+func (out scrape) node(pods *podstore.Snapshot, cards enforcer.Snapshot, connected bool) {
+	out.put(driverUp, oneIf(cards.DriverErr == nil))
+	out.put(nriConnected, oneIf(connected))
+	for _, status := range cards.Cards {
+		if state := cards.States[status.UUID]; state != nil {
+			out.card(status, state)
 		}
 	}
 	// A pod that was deleted by force can still run beside its successor of the same name.
 	seen := map[[2]string]bool{}
-	for _, member := range c.pods.Members() {
-		if name := [2]string{member.Namespace, member.Name}; !seen[name] {
+	for _, pod := range pods.List() {
+		if name := [2]string{pod.Namespace, pod.Name}; !seen[name] {
 			seen[name] = true
-			c.collectPod(out, member, cards)
+			out.pod(pod, cards)
 		}
 	}
 }
 
-type sampledCard struct {
-	v1alpha1.Card
-	warden.CardUse
-}
-
 // card leaves out what the card does not tell, rather than show zero.
-func (out scrape) card(c sampledCard) {
+func (out scrape) card(c v1alpha1.Card, state *card.State) {
 	out.put(cardInfo, 1, c.UUID, strconv.Itoa(int(c.Index)), c.Model, string(c.Levels.Memory), string(c.Levels.Compute))
 	out.put(cardHealthy, oneIf(c.State != v1alpha1.CardUnhealthy), c.UUID)
 	out.put(cardUsable, float64(c.UsableMemoryMiB*share.MiB), c.UUID)
-	out.put(cardKills, float64(c.Kills), c.UUID)
-	if !c.At.IsZero() {
-		out.put(cardUsed, float64(c.UsedBytes), c.UUID)
+	out.put(cardKills, float64(state.Kills), c.UUID)
+	if !state.ListedAt.IsZero() {
+		out.put(cardUsed, float64(state.UsedBytes), c.UUID)
 		out.put(cardForeign, float64(c.ForeignMemoryMiB*share.MiB), c.UUID)
-		out.put(cardSampled, float64(c.At.UnixMilli())/1000, c.UUID)
+		out.put(cardSampled, float64(state.ListedAt.UnixMilli())/1000, c.UUID)
 	}
-	if c.Sampled {
-		out.put(cardBusy, c.Busy, c.UUID)
+	if state.SamplesUtilization() {
+		out.put(cardBusy, state.Busy, c.UUID)
 	}
 }
 
-func (c collector) collectPod(out scrape, pod roster.Member, cards map[string]sampledCard) {
+func (out scrape) pod(pod podstore.PodState, cards enforcer.Snapshot) {
 	for _, container := range pod.Limits.Containers {
-		tally := c.cards.Tally(pod.UID, container.Name)
-		out.put(containerKills, float64(tally.Kills), pod.Namespace, pod.Name, container.Name)
-		out.put(containerThrottled, tally.Throttled.Seconds(), pod.Namespace, pod.Name, container.Name)
+		totals := cards.Totals[enforcer.ContainerKey{PodUID: pod.UID, Name: container.Name}]
+		out.put(containerKills, float64(totals.Kills), pod.Namespace, pod.Name, container.Name)
+		out.put(containerThrottled, totals.Throttled.Seconds(), pod.Namespace, pod.Name, container.Name)
 		if !slices.Contains(pod.Current, container.Name) {
 			continue
 		}
 		for _, grant := range pod.Allocation.Grants(container.Name) {
 			labels := []string{pod.Namespace, pod.Name, container.Name, grant.UUID}
-			card, compute := cards[grant.UUID], float64(grant.ComputeMilli)/share.WholeCompute
-			bytes, busy := c.cards.ContainerUse(pod.UID, container.Name, grant.UUID)
+			state, compute := cmp.Or(cards.States[grant.UUID], &card.State{}), float64(grant.ComputeMilli)/share.WholeCompute
+			bytes, busy := state.ContainerUse(pod.UID, container.Name)
 			out.put(containerLimit, float64(grant.MemoryMiB*share.MiB), labels...)
 			out.put(containerShare, compute, labels...)
-			if card.UsableMemoryMiB > 0 {
-				out.put(containerEquivalents, max(compute, float64(grant.MemoryMiB)/float64(card.UsableMemoryMiB)), labels...)
+			if usable := state.Status.UsableMemoryMiB; usable > 0 {
+				out.put(containerEquivalents, max(compute, float64(grant.MemoryMiB)/float64(usable)), labels...)
 			}
-			if !card.At.IsZero() {
+			if !state.ListedAt.IsZero() {
 				out.put(containerUsed, float64(bytes), labels...)
 			}
-			if card.Sampled {
+			if state.SamplesUtilization() {
 				out.put(containerBusy, busy, labels...)
 			}
 		}

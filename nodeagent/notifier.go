@@ -17,36 +17,36 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuslice/gpuslice/api/share"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
 // notifier tells pods' owners what happened: at once in an Event, and lastingly in a pod condition.
 type notifier struct {
 	*cluster
-	pods *roster.Roster
-	due  bell
-	log  logr.Logger
+	pods  *podstore.Store
+	queue syncQueue
+	log   logr.Logger
 
 	mu sync.Mutex
 	// overruns holds each pod's last memory overrun, by UID, until its condition is written.
 	overruns map[string]corev1.PodCondition
 }
 
-func newNotifier(c *cluster, pods *roster.Roster, due bell, log logr.Logger) *notifier {
-	return &notifier{cluster: c, pods: pods, due: due, log: log, overruns: map[string]corev1.PodCondition{}}
+func newNotifier(c *cluster, pods *podstore.Store, queue syncQueue, log logr.Logger) *notifier {
+	return &notifier{cluster: c, pods: pods, queue: queue, log: log, overruns: map[string]corev1.PodCondition{}}
 }
 
 // report never blocks.
-func (n *notifier) report(i roster.Incident) {
+func (n *notifier) report(i podstore.Incident) {
 	n.log.Info(i.Message, "namespace", i.Pod.Namespace, "pod", i.Pod.Name, "reason", i.Reason)
 	n.recorder.Event(&corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: i.Pod.Namespace, Name: i.Pod.Name, UID: types.UID(i.Pod.UID)},
 		corev1.EventTypeWarning, string(i.Reason), i.Message)
-	if i.Reason == roster.MemoryKilled || i.Reason == roster.MemoryExceeded {
+	if i.Reason == podstore.MemoryKilled || i.Reason == podstore.MemoryExceeded {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		n.overruns[i.Pod.UID] = condition(share.ConditionMemoryExceeded, corev1.ConditionTrue, string(i.Reason), i.Message)
-		n.due.ring()
+		n.queue.trigger()
 	}
 }
 
@@ -55,33 +55,32 @@ func condition(kind corev1.PodConditionType, status corev1.ConditionStatus, reas
 }
 
 // sync writes the conditions that are due.
-func (n *notifier) sync(ctx context.Context, cards *warden.Warden) error {
-	_, settled := cards.Inventory()
+func (n *notifier) sync(ctx context.Context, cards enforcer.Snapshot) error {
 	var errs []error
-	for _, member := range n.pods.Members() {
-		errs = append(errs, n.tellOverrun(ctx, member.Pod))
-		if settled && !member.Ended {
-			errs = append(errs, n.tellWeakness(ctx, member.Pod, strings.Join(cards.Weaknesses(member.Pod), "; ")))
+	for _, pod := range n.pods.Snapshot().List() {
+		errs = append(errs, n.syncOverrun(ctx, pod.Pod))
+		if cards.Settled && !pod.Ended {
+			errs = append(errs, n.syncWeakness(ctx, pod.Pod, strings.Join(cards.Weaknesses(pod.Pod), "; ")))
 		}
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	maps.DeleteFunc(n.overruns, func(uid string, _ corev1.PodCondition) bool { return n.pods.Pod(uid) == nil })
+	maps.DeleteFunc(n.overruns, func(uid string, _ corev1.PodCondition) bool { return n.pods.Snapshot().Pod(uid) == nil })
 	return errors.Join(errs...)
 }
 
 // flush writes the overruns that an agent that is stopping would otherwise forget.
 func (n *notifier) flush(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
-	for _, member := range n.pods.Members() {
-		if err := n.tellOverrun(ctx, member.Pod); err != nil {
+	for _, pod := range n.pods.Snapshot().List() {
+		if err := n.syncOverrun(ctx, pod.Pod); err != nil {
 			n.log.Error(err, "A memory overrun is recorded only in this log")
 		}
 	}
 }
 
-func (n *notifier) tellOverrun(ctx context.Context, pod *roster.Pod) error {
+func (n *notifier) syncOverrun(ctx context.Context, pod *podstore.Pod) error {
 	n.mu.Lock()
 	overrun, due := n.overruns[pod.UID]
 	n.mu.Unlock()
@@ -99,33 +98,33 @@ func (n *notifier) tellOverrun(ctx context.Context, pod *roster.Pod) error {
 	return nil
 }
 
-func (n *notifier) tellWeakness(ctx context.Context, pod *roster.Pod, weakness string) error {
+func (n *notifier) syncWeakness(ctx context.Context, pod *podstore.Pod, weakness string) error {
 	object := &corev1.Pod{}
 	err := n.cache.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: pod.Name}, object, client.UnsafeDisableDeepCopy)
 	if err != nil || string(object.UID) != pod.UID {
 		return client.IgnoreNotFound(err)
 	}
-	told := ""
+	written := ""
 	if i := slices.IndexFunc(object.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == share.ConditionWeakEnforcement && c.Status == corev1.ConditionTrue
 	}); i >= 0 {
-		told = object.Status.Conditions[i].Message
+		written = object.Status.Conditions[i].Message
 	}
 	switch weakness {
-	case told:
+	case written:
 		return nil
 	case "":
 		return n.setCondition(ctx, pod, condition(share.ConditionWeakEnforcement, corev1.ConditionFalse, "GPUShareHeld", "The share is held as the pod asked"))
 	}
-	if err := n.setCondition(ctx, pod, condition(share.ConditionWeakEnforcement, corev1.ConditionTrue, string(roster.WeakEnforcement), weakness)); err != nil {
+	if err := n.setCondition(ctx, pod, condition(share.ConditionWeakEnforcement, corev1.ConditionTrue, string(podstore.WeakEnforcement), weakness)); err != nil {
 		return err
 	}
-	n.report(roster.Incident{Pod: pod, Reason: roster.WeakEnforcement, Message: weakness})
+	n.report(podstore.Incident{Pod: pod, Reason: podstore.WeakEnforcement, Message: weakness})
 	return nil
 }
 
 // setCondition merges one condition into a pod's status. The UID keeps it from a later pod of the same name.
-func (n *notifier) setCondition(ctx context.Context, pod *roster.Pod, c corev1.PodCondition) error {
+func (n *notifier) setCondition(ctx context.Context, pod *podstore.Pod, c corev1.PodCondition) error {
 	var patch struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Status   corev1.PodStatus  `json:"status"`

@@ -13,37 +13,26 @@ import (
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 )
 
-// rivalResources are those under which NVIDIA's device plugin hands out whole and time-sliced cards.
-var rivalResources = []corev1.ResourceName{share.ResourceNVIDIA, share.ResourceNVIDIA + ".shared"}
-
-// rivals finds another party that gives out the node's cards, or pods that it has given one.
-func rivals(node *corev1.Node, pods []corev1.Pod) []obstacle {
+// devicePluginObstacles finds NVIDIA's device plugin on the node, or a pod that still holds a card from it.
+func devicePluginObstacles(node *corev1.Node, pods []corev1.Pod) []obstacle {
 	const reason = "RivalDevicePlugin"
-	for _, name := range rivalResources {
-		if amount := node.Status.Allocatable[name]; !amount.IsZero() {
-			return []obstacle{{reason, fmt.Sprintf(
-				"The node also advertises %s: %v, so a card could be given out twice. Take NVIDIA's device plugin off this node (under the GPU Operator, label it nvidia.com/gpu.deploy.device-plugin=false), or remove the label %s",
-				name, &amount, share.EnabledLabel)}}
-		}
+	if name, found := share.DevicePluginResource(node.Status.Allocatable); found {
+		return []obstacle{{reason, fmt.Sprintf(
+			"The node also advertises %s: %v, so a card could be given out twice. Take NVIDIA's device plugin off this node (under the GPU Operator, label it nvidia.com/gpu.deploy.device-plugin=false), or remove the label %s",
+			name, new(node.Status.Allocatable[name]), share.EnabledLabel)}}
 	}
 	var holders []string
-	for i := range pods {
-		pod := &pods[i]
-		if pod.Status.Phase == corev1.PodRunning && slices.ContainsFunc(pod.Spec.Containers, holdsRivalCard) {
-			holders = append(holders, pod.Namespace+"/"+pod.Name)
+	for _, pod := range pods {
+		for _, c := range pod.Spec.Containers {
+			if _, found := share.DevicePluginResource(c.Resources.Limits); found && pod.Status.Phase == corev1.PodRunning {
+				holders = append(holders, pod.Namespace+"/"+pod.Name)
+			}
 		}
 	}
 	if len(holders) == 0 {
 		return nil
 	}
 	return []obstacle{{reason, fmt.Sprintf("Pod %s still holds a card from NVIDIA's device plugin. Let it finish, or drain the node", slices.Min(holders))}}
-}
-
-func holdsRivalCard(c corev1.Container) bool {
-	return slices.ContainsFunc(rivalResources, func(name corev1.ResourceName) bool {
-		amount := c.Resources.Limits[name]
-		return !amount.IsZero()
-	})
 }
 
 // runtimeObstacles checks the Env hand-over. class is nil if the named RuntimeClass does not exist.

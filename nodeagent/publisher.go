@@ -18,24 +18,24 @@ import (
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/nri"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
-// publisher keeps the node's GPUNode and extended resources true, and writes only when they are not.
+// publisher keeps the node's GPUNode and extended resources up to date, and writes only what has changed.
 type publisher struct {
 	*cluster
 	options Options
-	pods    *roster.Roster
-	cards   *warden.Warden
+	pods    *podstore.Store
+	cards   *enforcer.Enforcer
 	plugin  *nri.Plugin
 	// specs is nil with the Env hand-over.
 	specs     *cdi.Cache
 	published atomic.Bool
 }
 
-func newPublisher(c *cluster, o Options, pods *roster.Roster, cards *warden.Warden, plugin *nri.Plugin) *publisher {
+func newPublisher(c *cluster, o Options, pods *podstore.Store, cards *enforcer.Enforcer, plugin *nri.Plugin) *publisher {
 	p := &publisher{cluster: c, options: o, pods: pods, cards: cards, plugin: plugin}
 	if o.usesCDI() {
 		// It never fails: a spec's errors are kept in the cache.
@@ -53,8 +53,8 @@ func (p *publisher) ready() error {
 }
 
 func (p *publisher) sync(ctx context.Context) error {
-	inventory, settled := p.cards.Inventory()
-	if !settled || errors.Is(p.plugin.Err(), nri.ErrStarting) {
+	inventory := p.cards.Snapshot()
+	if !inventory.Settled || errors.Is(p.plugin.Err(), nri.ErrStarting) {
 		return nil
 	}
 	key := client.ObjectKey{Name: p.options.nodeName}
@@ -93,12 +93,12 @@ func (p *publisher) sync(ctx context.Context) error {
 }
 
 // examine looks for whatever keeps the cards from being offered.
-func (p *publisher) examine(ctx context.Context, node *corev1.Node, inventory warden.Inventory) (findings, error) {
+func (p *publisher) examine(ctx context.Context, node *corev1.Node, inventory enforcer.Snapshot) (findings, error) {
 	var pods corev1.PodList
 	if err := p.cache.List(ctx, &pods, client.UnsafeDisableDeepCopy); err != nil {
 		return findings{}, err
 	}
-	f := findings{Inventory: inventory, handOver: v1alpha1.HandOver(p.options.handOver), obstacles: rivals(node, pods.Items)}
+	f := findings{Snapshot: inventory, handOver: v1alpha1.HandOver(p.options.handOver), obstacles: devicePluginObstacles(node, pods.Items)}
 	switch name := p.options.runtimeClass; {
 	case p.options.usesCDI():
 		f.obstacles = append(f.obstacles, nriObstacles(p.plugin.Err())...)
@@ -117,7 +117,7 @@ func (p *publisher) examine(ctx context.Context, node *corev1.Node, inventory wa
 
 func (p *publisher) advertise(ctx context.Context, node *corev1.Node, cards []v1alpha1.Card) error {
 	due := map[corev1.ResourceName]*string{}
-	for name, amount := range totals(cards, node.Status.Capacity, p.pods.Idle()) {
+	for name, amount := range totals(cards, node.Status.Capacity, p.pods.Snapshot().Idle()) {
 		due[name] = new(amount.String())
 	}
 	if len(due) == 0 {
@@ -136,12 +136,12 @@ func patchResources(ctx context.Context, writer client.Client, nodeName string, 
 	return writer.Status().Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName}}, client.RawPatch(types.MergePatchType, patch))
 }
 
-// signOff keeps new shares away while no agent runs. The cards and the node's resources stay as they are.
-func (p *publisher) signOff(ctx context.Context) error {
+// markStopped keeps new shares away while no agent runs. The cards and the node's resources stay as they are.
+func (p *publisher) markStopped(ctx context.Context) error {
 	if !p.published.Load() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	gpuNode := &v1alpha1.GPUNode{}
 	err := p.writer.Get(ctx, client.ObjectKey{Name: p.options.nodeName}, gpuNode)

@@ -11,9 +11,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/nri"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
 const (
@@ -22,10 +22,12 @@ const (
 	maxScrapes     = 4
 )
 
-func metricsHandler(pods *roster.Roster, cards *warden.Warden, plugin *nri.Plugin) http.Handler {
+func metricsHandler(pods *podstore.Store, cards *enforcer.Enforcer, plugin *nri.Plugin) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{pods: pods, cards: cards, pluginErr: plugin.Err},
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	collect := func(out chan<- prometheus.Metric) {
+		scrape(out).node(pods.Snapshot(), cards.Snapshot(), plugin.Err() == nil)
+	}
+	registry.MustRegister(prometheus.CollectorFunc(collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError}))
 	return mux

@@ -12,7 +12,7 @@ import (
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/api/version"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
 )
 
 // obstacle is why a node offers no card: the reason and the message of its Ready condition.
@@ -20,7 +20,7 @@ type obstacle struct{ reason, message string }
 
 // findings is all that a GPUNode's status is made from.
 type findings struct {
-	warden.Inventory
+	enforcer.Snapshot
 	handOver v1alpha1.HandOver
 	// obstacles holds what was found wrong outside the driver. The first is published.
 	obstacles []obstacle
@@ -32,7 +32,7 @@ type findings struct {
 func nextStatus(previous v1alpha1.GPUNodeStatus, f findings) v1alpha1.GPUNodeStatus {
 	status := v1alpha1.GPUNodeStatus{
 		DriverVersion: f.DriverVersion, AgentVersion: version.String(), HandOver: f.handOver,
-		Cards: recall(f.Inventory, previous.Cards), Conditions: slices.Clone(previous.Conditions),
+		Cards: withLastKnown(f.Snapshot, previous.Cards), Conditions: slices.Clone(previous.Conditions),
 	}
 	ready := 0
 	for i := range status.Cards {
@@ -71,9 +71,9 @@ func setNotReady(status *v1alpha1.GPUNodeStatus, o obstacle) {
 	})
 }
 
-// recall fills in, from what an earlier run published, the cards that have
-// not answered this one: they are still installed, and pods may be booked on them.
-func recall(inventory warden.Inventory, previous []v1alpha1.Card) []v1alpha1.Card {
+// withLastKnown fills in the cards that have not answered yet from the previous
+// status: they are still installed, and pods may be booked on them.
+func withLastKnown(inventory enforcer.Snapshot, previous []v1alpha1.Card) []v1alpha1.Card {
 	cards := slices.Clone(inventory.Cards)
 	if len(cards) == 0 && inventory.DriverErr != nil {
 		for i := range previous {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
 )
 
 func readyCard(uuid string) v1alpha1.Card {
@@ -19,20 +19,20 @@ func readyCard(uuid string) v1alpha1.Card {
 }
 
 func TestANodeSaysWhyItOffersNothing(t *testing.T) {
-	one := warden.Inventory{Cards: []v1alpha1.Card{readyCard("a")}}
+	one := enforcer.Snapshot{Cards: []v1alpha1.Card{readyCard("a")}}
 	runcOnly := &corev1.Node{Status: corev1.NodeStatus{RuntimeHandlers: []corev1.NodeRuntimeHandler{{Name: "runc"}}}}
 	holder := corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodRunning}, Spec: corev1.PodSpec{Containers: []corev1.Container{
 		{Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{share.ResourceNVIDIA: resource.MustParse("1")}}},
 	}}}
 	for want, f := range map[string]findings{
-		"True CardsOffered 1/1":           {Inventory: one, obstacles: runtimeObstacles(&corev1.Node{}, "nvidia", &nodev1.RuntimeClass{Handler: "nvidia"})},
+		"True CardsOffered 1/1":           {Snapshot: one, obstacles: runtimeObstacles(&corev1.Node{}, "nvidia", &nodev1.RuntimeClass{Handler: "nvidia"})},
 		"False NoCards 0/0":               {},
-		"False DriverUnavailable 0/1":     {Inventory: warden.Inventory{DriverErr: errors.New("no")}},
-		"False NoReadyCards 0/1":          {Inventory: one, unreachable: map[string]string{"a": "no CDI spec"}},
-		"False NRIUnavailable 1/1":        {Inventory: one, obstacles: nriObstacles(errors.New("no"))},
-		"False RuntimeClassMissing 1/1":   {Inventory: one, obstacles: runtimeObstacles(runcOnly, "nvidia", nil)},
-		"False RuntimeHandlerMissing 1/1": {Inventory: one, obstacles: runtimeObstacles(runcOnly, "nvidia", &nodev1.RuntimeClass{Handler: "nvidia"})},
-		"False RivalDevicePlugin 1/1":     {Inventory: one, obstacles: rivals(runcOnly, []corev1.Pod{holder})},
+		"False DriverUnavailable 0/1":     {Snapshot: enforcer.Snapshot{DriverErr: errors.New("no")}},
+		"False NoReadyCards 0/1":          {Snapshot: one, unreachable: map[string]string{"a": "no CDI spec"}},
+		"False NRIUnavailable 1/1":        {Snapshot: one, obstacles: nriObstacles(errors.New("no"))},
+		"False RuntimeClassMissing 1/1":   {Snapshot: one, obstacles: runtimeObstacles(runcOnly, "nvidia", nil)},
+		"False RuntimeHandlerMissing 1/1": {Snapshot: one, obstacles: runtimeObstacles(runcOnly, "nvidia", &nodev1.RuntimeClass{Handler: "nvidia"})},
+		"False RivalDevicePlugin 1/1":     {Snapshot: one, obstacles: devicePluginObstacles(runcOnly, []corev1.Pod{holder})},
 	} {
 		status := nextStatus(v1alpha1.GPUNodeStatus{Cards: one.Cards}, f)
 		if got := fmt.Sprint(status.Conditions[0].Status, " ", status.Conditions[0].Reason, " ", status.Summary); got != want {
@@ -43,7 +43,7 @@ func TestANodeSaysWhyItOffersNothing(t *testing.T) {
 
 func TestTotalsFallOnlyWhenNoPodCanFailForIt(t *testing.T) {
 	two := corev1.ResourceList{share.ResourceMemory: resource.MustParse("2Gi"), share.ResourceCompute: resource.MustParse("200")}
-	a, b, silent := readyCard("a"), readyCard("b"), v1alpha1.Card{State: v1alpha1.CardUnhealthy}
+	a, b, unprobed := readyCard("a"), readyCard("b"), v1alpha1.Card{State: v1alpha1.CardUnhealthy}
 	for name, tc := range map[string]struct {
 		cards      []v1alpha1.Card
 		advertised corev1.ResourceList
@@ -54,7 +54,7 @@ func TestTotalsFallOnlyWhenNoPodCanFailForIt(t *testing.T) {
 		"no change":                    {[]v1alpha1.Card{a, b}, two, true, "0 0"},
 		"a card removed under pods":    {[]v1alpha1.Card{a}, two, false, "0 0"},
 		"a card removed from idle":     {[]v1alpha1.Card{a}, two, true, "1Gi 100"},
-		"a card that tells no size":    {[]v1alpha1.Card{a, silent}, two, true, "0 0"},
+		"a card that tells no size":    {[]v1alpha1.Card{a, unprobed}, two, true, "0 0"},
 		"a driver that finds no cards": {nil, two, true, "0 0"},
 	} {
 		due := totals(tc.cards, tc.advertised, tc.idle)

@@ -33,11 +33,11 @@ func (m *machine) raise(xid driver.Xid) error {
 // waitForEvent takes a bit for each registered card in A, the set's place in B,
 // and the timeout as text.
 func (m *machine) waitForEvent(r request) answer {
-	patience, err := time.ParseDuration(r.text)
+	limit, err := time.ParseDuration(r.text)
 	if err != nil {
 		return refuse(invalidArgument)
 	}
-	expired := time.After(patience)
+	expired := time.After(limit)
 	for {
 		m.mu.Lock()
 		events, more := m.events, m.newEvent

@@ -43,6 +43,7 @@ func TestACompliantPodOutlivesEveryDisruption(t *testing.T) {
 		name string
 		run  func(*testing.T)
 	}{
+		{"one card's calls hang for ever", func(t *testing.T) { testCardHangs(t, namespace) }},
 		{"the agent is killed during a pause", func(t *testing.T) { testKilledInPause(t, steady) }},
 		{"a container starts while the agent is away", func(t *testing.T) { testAgentAway(t, totals) }},
 		{"the agent hangs as a container is created", func(t *testing.T) { testAgentHung(t, namespace) }},
@@ -70,8 +71,8 @@ func signal(t *testing.T, pid int, name string) {
 	harness.Exec(t, "sh", "-c", `kill -s "$0" "$1"`, name, strconv.Itoa(pid))
 }
 
-// pens returns the state of each cgroup in which the agent pauses processes: true if it is frozen.
-func pens() (frozen []bool) {
+// freezers returns the state of each cgroup in which the agent pauses processes: true if it is frozen.
+func freezers() (frozen []bool) {
 	_ = filepath.WalkDir(harness.Cluster.HostPath("/sys/fs/cgroup"), func(dir string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Name() == "gpuslice-pause" {
 			v1, _ := os.ReadFile(filepath.Join(dir, "freezer.state"))
@@ -90,17 +91,17 @@ func testKilledInPause(t *testing.T, steady *corev1.Pod) {
 	agent := observe.Agent(t).PID
 	harness.Eventually(t, "the agent to be caught in a pause", func(context.Context) error {
 		signal(t, agent, "STOP")
-		if frozen := pens(); len(frozen) == 1 && frozen[0] {
+		if frozen := freezers(); len(frozen) == 1 && frozen[0] {
 			return nil
 		}
 		signal(t, agent, "CONT")
 		return errors.New("it was between two")
 	})
-	// With the neighbour gone, the next agent has no reason of its own to touch the pen.
+	// With the neighbour gone, the next agent has no reason of its own to touch the freezer cgroup.
 	signal(t, harness.AwaitProcess(t, neighbour, holding(1024)).PID, "KILL")
 	signal(t, agent, "KILL")
-	harness.Eventually(t, "the pen to go", func(context.Context) error {
-		if frozen := pens(); len(frozen) > 0 {
+	harness.Eventually(t, "the freezer cgroup to go", func(context.Context) error {
+		if frozen := freezers(); len(frozen) > 0 {
 			return fmt.Errorf("frozen: %v", frozen)
 		}
 		return nil

@@ -41,12 +41,12 @@ var machine = func() driver.Config {
 		}
 	}
 	add(func(*driver.Card) {}, "sum", "warn", "odd", "slow", "first", "second", "occupied one", "occupied two", "halves",
-		"contested", "alone", "light", "exempt", "forged", "steady", "spare", "newer")
+		"contested", "alone", "light", "exempt", "forged", "steady", "spare", "newer", "faulty")
 	add(func(c *driver.Card) { c.MemoryMiB, c.ReservedMiB = 16384, 224 }, "cores99", "cores100")
 	add(func(c *driver.Card) {
 		c.Unsupported = append(c.Unsupported, "nvmlDeviceGetProcessUtilization", "nvmlDeviceGetMigMode")
 	}, "Tesla P4")
-	add(func(c *driver.Card) { c.Unsupported = nil }, "limited")
+	add(func(c *driver.Card) { c.Unsupported = nil }, "limited", "hung")
 	add(func(c *driver.Card) { c.Unsupported, c.InertLimits = nil, true }, "inert")
 	return config
 }()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
 )
 
 const (
@@ -65,8 +66,12 @@ func (m *machine) startModest(ctx context.Context, computeMilli int64) (*workloa
 }
 
 func (m *machine) usedMiB(w *workload) uint64 {
-	bytes, _ := m.warden.ContainerUse(w.Pod.UID, w.Name, m.card.UUID)
+	bytes, _ := m.enforcer.Snapshot().States[m.card.UUID].ContainerUse(w.Pod.UID, w.Name)
 	return bytes / share.MiB
+}
+
+func (m *machine) totals(w *workload) enforcer.Totals {
+	return m.enforcer.Snapshot().Totals[enforcer.ContainerKey{PodUID: w.Pod.UID, Name: w.Name}]
 }
 
 func (m *machine) checkAttribution(ctx context.Context) (string, error) {
@@ -94,7 +99,7 @@ func (m *machine) checkKill(ctx context.Context) (string, error) {
 		return "", errors.Join(askErr, err)
 	}
 	took := time.Since(start).Round(10 * time.Millisecond)
-	if m.warden.Tally(greedy.Pod.UID, greedy.Name).Kills != 1 {
+	if m.totals(greedy).Kills != 1 {
 		return verdict(false, "the workload ended by itself: %v", greedy.state)
 	}
 	if _, err := neighbour.ask(allocate, 1); err != nil {
@@ -111,7 +116,7 @@ func (m *machine) checkDriverLimit(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	m.warden.Limit(w.Container, w.process.Pid)
+	m.enforcer.SetLimits(ctx, w.Container, w.cgroupDir)
 	if _, err := w.ask(allocate, modestMiB); err != nil {
 		return "", fmt.Errorf("an allocation within the limit failed: %w", err)
 	}
@@ -165,8 +170,8 @@ func (m *machine) checkAlone(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	_, busy := m.warden.ContainerUse(w.Pod.UID, w.Name, m.card.UUID)
-	paused := m.warden.Tally(w.Pod.UID, w.Name).Throttled
+	_, busy := m.enforcer.Snapshot().States[m.card.UUID].ContainerUse(w.Pod.UID, w.Name)
+	paused := m.totals(w).Throttled
 	return verdict(busy > .95 && paused == 0 && cost < 1,
 		"a share of 25 used %.0f%% of the card (want over 95) and was paused for %v; the loop took %.2f%% of a core (want under 1)", 100*busy, paused, cost)
 }
@@ -186,7 +191,7 @@ func (m *machine) checkThrottling(ctx context.Context) (string, error) {
 		return "", err
 	}
 	part := 100 * kernels[0] / (kernels[0] + kernels[1])
-	paused := m.warden.Tally(small.Pod.UID, small.Name).Throttled
+	paused := m.totals(small).Throttled
 	return verdict(math.Abs(part-25) <= 5,
 		"shares of 25 and 75 did %.1f%% and %.1f%% of the work (want within 5), with %.1fs of pauses; the loop took %.2f%% of a core",
 		part, 100-part, paused.Seconds(), cost)

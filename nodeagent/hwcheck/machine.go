@@ -16,27 +16,29 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/warden"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
 const (
 	cgroupRoot = "/sys/fs/cgroup"
-	// patience bounds each wait. A first CUDA context can take many seconds.
-	patience = time.Minute
+	// waitTimeout bounds each wait. A first CUDA context can take many seconds.
+	waitTimeout = time.Minute
 )
 
 // machine is the agent's loop, with workloads in cgroups that are named as a kubelet would name them.
 type machine struct {
 	options
-	pods      *roster.Roster
-	warden    *warden.Warden
-	inventory warden.Inventory
+	pods      *podstore.Store
+	enforcer  *enforcer.Enforcer
+	inventory enforcer.Snapshot
 	card      v1alpha1.Card
 	stopLoop  func() error
 
@@ -47,23 +49,23 @@ type machine struct {
 }
 
 func openMachine(ctx context.Context, o options) (*machine, error) {
-	m := &machine{options: o, pods: roster.New()}
+	m := &machine{options: o, pods: podstore.New()}
 	m.pods.MarkSynced()
 	tree := cgroup.Open(cgroupRoot)
-	m.warden = warden.New(warden.Config{
-		Open: (&gpu.Library{Root: o.driverRoot}).Open, Cgroups: tree, Roster: m.pods,
-		Interval: time.Second, IdleInterval: time.Second, FaultQuiet: time.Minute,
-		Report: func(roster.Incident) {}, Changed: func() {}, Log: logr.Discard(),
+	m.enforcer = enforcer.New(enforcer.Config{
+		Open: (&gpu.Library{Root: o.driverRoot}).Open, Cgroups: tree, Pods: m.pods,
+		Config: card.Config{Interval: time.Second, FaultQuiet: time.Minute}, IdleInterval: time.Second,
+		Report: func(podstore.Incident) {}, Changed: func() {}, Log: logr.Discard(),
 	})
-	m.warden.SetHooked(true)
+	m.enforcer.SetNRI(true)
 	loopCtx, cancel := context.WithCancel(ctx)
 	ended := make(chan error, 1)
-	go func() { ended <- m.warden.Run(loopCtx) }()
+	go func() { ended <- m.enforcer.Run(loopCtx) }()
 	m.stopLoop = func() error { cancel(); return <-ended }
 
-	err := await(ctx, "the driver's first answers", func() (settled bool) {
-		m.inventory, settled = m.warden.Inventory()
-		return settled
+	err := await(ctx, "the driver's first answers", func() bool {
+		m.inventory = m.enforcer.Snapshot()
+		return m.inventory.Settled
 	})
 	switch cards := m.inventory.Cards; {
 	case err != nil:
@@ -88,10 +90,12 @@ func (m *machine) close() error { return errors.Join(m.stopLoop(), m.stopWorkloa
 
 // workload is a child process that stands for a share container.
 type workload struct {
-	roster.Container
-	process  *os.Process
-	commands io.Writer
-	answers  *bufio.Reader
+	podstore.Container
+	process *os.Process
+	// cgroupDir is its cgroup in the hierarchy that takes the driver's limits.
+	cgroupDir string
+	commands  io.Writer
+	answers   *bufio.Reader
 	// ended is closed when the process has ended, and state is then set.
 	ended chan struct{}
 	state *os.ProcessState
@@ -100,12 +104,12 @@ type workload struct {
 // start runs a workload with that share. It has not touched the card yet.
 func (m *machine) start(ctx context.Context, use share.Use) (*workload, error) {
 	m.started++
-	pod := &roster.Pod{
+	pod := &podstore.Pod{
 		UID:        fmt.Sprintf("%08x-0000-0000-0000-%012x", os.Getpid(), m.started),
 		Limits:     share.Limits{Containers: []share.ContainerLimits{{Name: "main"}}},
 		Allocation: share.Allocation{Containers: []share.ContainerAllocation{{Name: "main", Cards: []share.Grant{{UUID: m.card.UUID, Use: use}}}}},
 	}
-	w := &workload{Container: roster.Container{Pod: pod, ID: fmt.Sprintf("%064x", m.started), Name: "main", Admitted: true}, ended: make(chan struct{})}
+	w := &workload{Container: podstore.Container{Pod: pod, ID: fmt.Sprintf("%064x", m.started), Name: "main", Admitted: true}, ended: make(chan struct{})}
 
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", workloadArgument)
 	cmd.Env, cmd.Stderr = append(os.Environ(), "CUDA_VISIBLE_DEVICES="+m.card.UUID), os.Stderr
@@ -123,7 +127,7 @@ func (m *machine) start(ctx context.Context, use share.Use) (*workload, error) {
 	}()
 	m.workloads = append(m.workloads, w)
 
-	var running []roster.Container
+	var running []podstore.Container
 	for _, w := range m.workloads {
 		running = append(running, w.Container)
 	}
@@ -140,7 +144,7 @@ func (m *machine) contain(w *workload) error {
 	for _, hierarchy := range hierarchies {
 		pod := filepath.Join(hierarchy, "gpuslice-hwcheck-pod"+w.Pod.UID)
 		container := filepath.Join(pod, w.ID)
-		m.cgroups = append(m.cgroups, pod, container)
+		m.cgroups, w.cgroupDir = append(m.cgroups, pod, container), container
 		if err := os.MkdirAll(container, 0o755); err != nil {
 			return err
 		}
@@ -164,7 +168,7 @@ func (m *machine) stopWorkloads() error {
 	}
 	var errs []error
 	for _, dir := range slices.Backward(m.cgroups) {
-		// A cgroup is busy until the loop has taken its pen away.
+		// A cgroup is busy until the loop has taken its freezer cgroup away.
 		errs = append(errs, await(context.Background(), "the removal of "+dir, func() bool {
 			err := os.Remove(dir)
 			return err == nil || errors.Is(err, os.ErrNotExist)
@@ -200,15 +204,11 @@ func (w *workload) hasEnded() bool {
 }
 
 func await(ctx context.Context, what string, done func() bool) error {
-	for deadline := time.Now().Add(patience); !done(); {
-		if time.Now().After(deadline) {
-			return fmt.Errorf("waited %v in vain for %s", patience, what)
-		}
-		if err := sleep(ctx, 10*time.Millisecond); err != nil {
-			return err
-		}
+	err := wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, waitTimeout, true, func(context.Context) (bool, error) { return done(), nil })
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("waited %v in vain for %s", waitTimeout, what)
 	}
-	return nil
+	return err
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

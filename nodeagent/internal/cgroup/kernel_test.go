@@ -75,7 +75,7 @@ func (c container) await(what string, done func() bool) {
 	}
 }
 
-func (c container) penDir() string { return filepath.Join(c.dir, penName) }
+func (c container) freezerDir() string { return filepath.Join(c.dir, freezerName) }
 
 func frozen(dir string) bool {
 	v1, _ := os.ReadFile(filepath.Join(dir, "freezer.state"))
@@ -92,30 +92,30 @@ func TestPulsesPauseOnlyTheOrderedProcessesAndLeaveNoTrace(t *testing.T) {
 	onEachVersion(t, func(c container) {
 		gpu, _ := c.start()
 		shell, _ := c.start()
-		// As if it had been born in the pen.
-		_, err := c.tree.enclose(shell)
+		// As if it had been born in the freezer.
+		_, err := c.tree.isolate(shell)
 		must(c.T, err)
 
 		ctx, stop := context.WithCancel(c.Context())
 		var running sync.WaitGroup
 		defer running.Wait()
 		defer stop()
-		pulser := NewPulser(c.tree)
-		running.Go(func() { pulser.Run(ctx) })
+		throttler := NewThrottler(c.tree)
+		running.Go(func() { throttler.Run(ctx) })
 		order := Order{Processes: []*Process{gpu}, Part: .5, Report: func(paused time.Duration, err error) {
 			if err != nil || paused < Period/2 {
 				c.Errorf("paused for %v (%v), want %v", paused, err, Period/2)
 			}
 		}}
-		for _, end := range []func(){func() { pulser.Set(nil) }, stop} {
-			pulser.Set([]Order{order})
-			c.await("a pause", func() bool { return frozen(c.penDir()) })
-			if frozen(c.dir) || !holdsOnly(c.penDir(), gpu) {
+		for _, end := range []func(){func() { throttler.Set(0, nil) }, stop} {
+			throttler.Set(0, map[string]Order{containerID: order})
+			c.await("a pause", func() bool { return frozen(c.freezerDir()) })
+			if frozen(c.dir) || !holdsOnly(c.freezerDir(), gpu) {
 				c.Error("more than the GPU process is paused")
 			}
-			c.await("its end", func() bool { return !frozen(c.penDir()) })
+			c.await("its end", func() bool { return !frozen(c.freezerDir()) })
 			end()
-			c.await("the pen's removal", func() bool { _, err := os.Stat(c.penDir()); return gone(err) && holdsOnly(c.dir, gpu, shell) })
+			c.await("the freezer's removal", func() bool { _, err := os.Stat(c.freezerDir()); return gone(err) && holdsOnly(c.dir, gpu, shell) })
 		}
 	})
 }
@@ -125,9 +125,9 @@ func TestAProcessThatCannotBePausedIsReported(t *testing.T) {
 		p, _ := c.start()
 		elsewhere := *c.tree
 		elsewhere.freezer.origin = filepath.Join(c.TempDir(), "unmounted")
-		pulses := NewPulser(&elsewhere).arrange([]Order{{Processes: []*Process{p}, Part: .5}})
+		pulses := NewThrottler(&elsewhere).arrange([]Order{{Processes: []*Process{p}, Part: .5}})
 		if pulses[0].err == nil {
-			c.Error("there was no pen, and no error")
+			c.Error("there was no freezer, and no error")
 		}
 	})
 }
@@ -135,12 +135,12 @@ func TestAProcessThatCannotBePausedIsReported(t *testing.T) {
 func TestThawAllFreesWhatAnEarlierRunLeftFrozen(t *testing.T) {
 	onEachVersion(t, func(c container) {
 		p, _ := c.start()
-		pen, err := c.tree.enclose(p)
-		must(c.T, errors.Join(err, pen.freeze()))
-		c.await("the freeze", func() bool { return frozen(pen.dir) })
+		freezer, err := c.tree.isolate(p)
+		must(c.T, errors.Join(err, freezer.freeze()))
+		c.await("the freeze", func() bool { return frozen(freezer.dir) })
 		must(c.T, c.tree.ThawAll())
-		if frozen(pen.dir) || !holdsOnly(c.dir, p) {
-			c.Error("the process is still in its pen")
+		if frozen(freezer.dir) || !holdsOnly(c.dir, p) {
+			c.Error("the process is still in its freezer")
 		}
 	})
 }

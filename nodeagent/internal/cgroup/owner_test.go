@@ -27,7 +27,7 @@ func TestEveryLayoutGivesTheSameContainer(t *testing.T) {
 			"/CID", "/cri-containerd-CID.scope", ":cri-containerd:CID", "/docker-CID.scope",
 			"/crio-CID", "/crio-CID.scope", "/crio-CID.scope/container",
 		} {
-			for _, below := range []string{"", "/" + penName, "/kubepods/pod11111111-2222-3333-4444-555555555555/OTHER"} {
+			for _, below := range []string{"", "/" + freezerName, "/kubepods/pod11111111-2222-3333-4444-555555555555/OTHER"} {
 				own := fillIn(pod + container)
 				path := own + fillIn(below)
 				if got, dir := ownerOf(path); got != want || dir != own {

@@ -13,8 +13,8 @@ import (
 // ErrGone means that a process has ended, or is no longer where it was found.
 var ErrGone = errors.New("the process is gone")
 
-// Process is one process, and never a later one with the same pid. It holds a
-// pidfd; on kernels that have none, its start time tells the two apart.
+// Process is a handle on one process, which is safe against reuse of its pid. It
+// holds a pidfd; on kernels that have none, it compares the start time.
 type Process struct {
 	Owner
 	PID int
@@ -50,6 +50,16 @@ func (t *Tree) Find(pid int) (*Process, error) {
 	return p, nil
 }
 
+// FindIn is Find for a process that must be in the given container.
+func (t *Tree) FindIn(containerID string, pid int) (*Process, error) {
+	p, err := t.Find(pid)
+	if err == nil && p.ContainerID != containerID {
+		p.Close()
+		return nil, ErrGone
+	}
+	return p, err
+}
+
 func (p *Process) read() error {
 	proc, err := procfs.NewProc(p.PID)
 	if err != nil {
@@ -80,7 +90,7 @@ func (p *Process) Alive() bool {
 
 // Kill ends the process, if it is still in the container in which it was found.
 func (p *Process) Kill() error {
-	if _, err := p.prove(); err != nil {
+	if _, err := p.verify(); err != nil {
 		return err
 	}
 	err := p.handle.Kill()
@@ -98,8 +108,8 @@ func (p *Process) String() string {
 	return fmt.Sprintf("%q (pid %d, on the node %d)", p.Name, p.InnerPID, p.PID)
 }
 
-// prove checks that the pid names this process, and that it is in its container.
-func (p *Process) prove() (membership, error) {
+// verify checks that the pid names this process, and that it is in its container.
+func (p *Process) verify() (membership, error) {
 	if p.Owner == (Owner{}) {
 		return nil, fmt.Errorf("process %d is in no container", p.PID)
 	}

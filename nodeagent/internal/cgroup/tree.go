@@ -57,9 +57,9 @@ func openHierarchy(dir, controller string) hierarchy {
 	return h
 }
 
-// findOrigin ties a mount to the names in /proc. If the cgroup namespace's root
-// lies below the mount's, the kernel tells only how far, as in "/../..": it is
-// then the folder at that depth under which pid is in the cgroup own.
+// findOrigin maps the cgroup names in /proc to folders of the mount. If the cgroup
+// namespace's root lies below the mount's, the kernel gives only the depth, as in "/../..".
+// The origin is then found by looking at that depth for pid, whose cgroup is named own.
 func findOrigin(dir, mountRoot, own string, pid int) (origin, base string) {
 	depth := strings.Count(mountRoot, "/..")
 	if depth == 0 {
@@ -90,7 +90,7 @@ func (t *Tree) CanPause() error {
 	return nil
 }
 
-// Scratch lends try an empty cgroup of the kind that the driver's limits are set on.
+// Scratch calls try with an empty cgroup, in the hierarchy that the driver's limits are set on.
 func (t *Tree) Scratch(try func(dir string) error) error {
 	dir, err := os.MkdirTemp(t.limits.dir, "gpuslice-probe-")
 	if err != nil {
@@ -99,15 +99,15 @@ func (t *Tree) Scratch(try func(dir string) error) error {
 	return errors.Join(try(dir), os.Remove(dir))
 }
 
-// ThawAll sets free every process that any run of the agent has left paused.
+// ThawAll thaws every process that any run of the agent has left paused.
 func (t *Tree) ThawAll() error {
 	var errs []error
 	// Cgroups come and go during the walk, so one that cannot be read is no error.
 	_ = filepath.WalkDir(t.freezer.dir, func(dir string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.Name() != penName {
+		if err != nil || entry.Name() != freezerName {
 			return nil
 		}
-		errs = append(errs, t.pen(dir).release())
+		errs = append(errs, t.freezerAt(dir).release())
 		return fs.SkipDir
 	})
 	return errors.Join(errs...)
@@ -131,7 +131,7 @@ func move(pid int, dir string) error {
 	return write(filepath.Join(dir, procsFile), strconv.Itoa(pid))
 }
 
-// write sets a control file. It goes round package os, which would add each
+// write sets a control file. It avoids package os, which would add each
 // file to the poller: a pulse must cost next to nothing.
 func write(file, value string) error {
 	fd, err := unix.Open(file, unix.O_WRONLY|unix.O_CLOEXEC, 0)

@@ -1,7 +1,6 @@
 package gpu
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -33,27 +32,8 @@ func (c *card) describe() (info Info, err error) {
 		return info, err
 	}
 	_, err = c.Processes()
-	if info.ListsProcesses, err = supported(err); err != nil {
-		return info, err
-	}
-	info.SamplesProcesses = c.samplesProcesses()
-	return info, nil
-}
-
-// samplesProcesses is false only for a card that says so at once. One that is
-// slow to tell, or fails to, must not wait for its memory limits to be held.
-func (c *card) samplesProcesses() bool {
-	answer := make(chan error, 1)
-	go func() {
-		_, err := c.Activity(0)
-		answer <- err
-	}()
-	select {
-	case err := <-answer:
-		return !errors.Is(err, ErrUnsupported)
-	case <-time.After(time.Second):
-		return true
-	}
+	info.ListsProcesses, err = supported(err)
+	return info, err
 }
 
 func (c *card) memory() (total, reserved uint64, err error) {
@@ -183,7 +163,7 @@ func (c *card) Charged(cgroupDir string) (uint64, error) {
 		return 0, ErrUnsupported
 	}
 	limits, ret := c.device.GetMemoryLimits_v1(cgroupDir)
-	if ret == nvml.ERROR_NOT_FOUND || ret == nvml.SUCCESS && limits.HardLimit == math.MaxUint64 {
+	if ret == nvml.ERROR_NOT_FOUND || ret == nvml.SUCCESS && limits.HardLimit == NoLimit {
 		return 0, ErrNoLimit
 	}
 	return limits.CurrentUsed, check("reading the cgroup's limit", ret)

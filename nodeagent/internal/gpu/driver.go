@@ -12,6 +12,9 @@ import (
 // workloadXids are raised by a program's own mistakes, and say nothing of the card.
 var workloadXids = []uint64{13, 31, 43, 45, 68, 109}
 
+// faultWaitMillis bounds one wait for a fault.
+const faultWaitMillis = 5000
+
 type driver struct {
 	lib    nvml.Interface
 	object *dl.DynamicLibrary
@@ -20,6 +23,8 @@ type driver struct {
 
 	mu      sync.Mutex
 	symbols map[string]bool
+	// uuids names the card of a fault without a call, which could hang and hide the other cards' faults.
+	uuids map[nvml.Device]string
 }
 
 func (d *driver) Version() string {
@@ -45,6 +50,9 @@ func (d *driver) Card(index int) (Card, Info, error) {
 	if err != nil {
 		return nil, Info{}, err
 	}
+	d.mu.Lock()
+	d.uuids[device] = info.UUID
+	d.mu.Unlock()
 	if d.events != nil {
 		// A card that reports no events is still found lost by its samples.
 		_ = device.RegisterEvents(nvml.EventTypeXidCriticalError, d.events)
@@ -53,7 +61,7 @@ func (d *driver) Card(index int) (Card, Info, error) {
 }
 
 func (d *driver) Distances(count int) [][]int32 {
-	if count < 2 || !d.has("nvmlDeviceGetTopologyCommonAncestor") {
+	if !d.has("nvmlDeviceGetTopologyCommonAncestor") {
 		return nil
 	}
 	devices, distances := make([]nvml.Device, count), make([][]int32, count)
@@ -99,7 +107,7 @@ func (d *driver) NextFault() (*Fault, error) {
 	if d.events == nil {
 		return nil, ErrUnsupported
 	}
-	event, ret := d.events.Wait(uint32(faultWait.Milliseconds()))
+	event, ret := d.events.Wait(faultWaitMillis)
 	if ret == nvml.ERROR_TIMEOUT {
 		return nil, nil
 	}
@@ -109,8 +117,9 @@ func (d *driver) NextFault() (*Fault, error) {
 	if event.EventType != nvml.EventTypeXidCriticalError || slices.Contains(workloadXids, event.EventData) {
 		return nil, nil
 	}
-	uuid, _ := event.Device.GetUUID()
-	return &Fault{UUID: uuid, Xid: event.EventData}, nil
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return &Fault{UUID: d.uuids[event.Device], Xid: event.EventData}, nil
 }
 
 // supported tells a feature that a card lacks from a card that fails.

@@ -7,7 +7,7 @@ package gpu
 
 import (
 	"errors"
-	"time"
+	"math"
 )
 
 var (
@@ -21,6 +21,9 @@ var (
 	// had loaded one. Only a new process can load it.
 	ErrReplaced = errors.New("the driver library was replaced")
 )
+
+// NoLimit, as a limit, removes a cgroup's limit.
+const NoLimit uint64 = math.MaxUint64
 
 // Driver is NVIDIA's driver.
 type Driver interface {
@@ -55,8 +58,8 @@ type Info struct {
 	// TotalBytes is zero for a card that reports no size.
 	TotalBytes, ReservedBytes uint64
 	MIG                       bool
-	// ListsProcesses and SamplesProcesses tell whether Processes and Activity work.
-	ListsProcesses, SamplesProcesses bool
+	// ListsProcesses tells whether Processes works.
+	ListsProcesses bool
 }
 
 // Process is a process that holds a card.
@@ -84,10 +87,7 @@ type Activity struct {
 
 // Fault is an error of the hardware or the driver, as opposed to one of a workload.
 type Fault struct {
-	// UUID is empty if the card no longer tells it.
+	// UUID is empty if the driver names no known card.
 	UUID string
 	Xid  uint64
 }
-
-// faultWait bounds one wait for a fault.
-const faultWait = 5 * time.Second

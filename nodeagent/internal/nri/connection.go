@@ -1,14 +1,15 @@
-// Package nri is the agent's plugin in the container runtime. It makes the
-// last check before a share container is created, adds its cards, and has the
+// Package nri is the agent's plugin in the container runtime. It admits
+// each share container before it is created, adds its cards, and has the
 // driver's limit set before its first process runs.
 package nri
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/nri/pkg/stub"
@@ -16,13 +17,13 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
 const (
 	pluginIndex = "50"
-	// handshake bounds the time from connecting to being told of all containers.
-	handshake = 30 * time.Second
+	// handshakeTimeout bounds the time from connecting to being told of all containers.
+	handshakeTimeout = 30 * time.Second
 	// The pause between two attempts to connect doubles from minRetry to maxRetry.
 	minRetry, maxRetry = 100 * time.Millisecond, 3 * time.Second
 )
@@ -35,11 +36,11 @@ type Config struct {
 	Socket string
 	// CDIKind is the kind of the devices that are added. If it is empty, cards are handed over by another route.
 	CDIKind string
-	Roster  *roster.Roster
+	Pods    *podstore.Store
 	Cgroups *cgroup.Tree
-	// Limit is called for each share container before its first process, which has the pid, runs.
-	Limit  func(c roster.Container, pid int)
-	Report func(roster.Incident)
+	// SetLimits is called for each share container before its first process runs. It must return when ctx ends.
+	SetLimits func(ctx context.Context, c podstore.Container, cgroupDir string)
+	Report    func(podstore.Incident)
 	// Changed is told whether the plugin is connected, whenever Err changes.
 	Changed func(connected bool)
 	Log     logr.Logger
@@ -48,20 +49,14 @@ type Config struct {
 // Plugin keeps a connection to the runtime.
 type Plugin struct {
 	config Config
-
-	mu  sync.Mutex
-	err error
+	err    atomic.Pointer[error]
 }
 
 // New returns a Plugin that is not yet connected.
-func New(config Config) *Plugin { return &Plugin{config: config, err: ErrStarting} }
+func New(config Config) *Plugin { return &Plugin{config: config} }
 
-// Err returns why the plugin is not at work, or nil if it is.
-func (p *Plugin) Err() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.err
-}
+// Err returns why the plugin is not connected, or nil if it is.
+func (p *Plugin) Err() error { return *cmp.Or(p.err.Load(), &ErrStarting) }
 
 func (p *Plugin) setErr(err error) {
 	if fmt.Sprint(err) == fmt.Sprint(p.Err()) {
@@ -72,11 +67,9 @@ func (p *Plugin) setErr(err error) {
 	} else {
 		p.config.Log.Info("Not connected to the container runtime", "cause", err.Error())
 		// Nothing more will be heard of these containers, and the API server knows them too.
-		p.config.Roster.SetRunning(nil)
+		p.config.Pods.SetRunning(nil)
 	}
-	p.mu.Lock()
-	p.err = err
-	p.mu.Unlock()
+	p.err.Store(&err)
 	p.config.Changed(err == nil)
 }
 
@@ -121,7 +114,7 @@ func (p *Plugin) serve(ctx context.Context) error {
 	select {
 	case <-h.synchronized:
 		p.setErr(nil)
-	case <-time.After(handshake):
+	case <-time.After(handshakeTimeout):
 		end(errors.New("the runtime did not finish the handshake"))
 	case <-ctx.Done():
 	}
@@ -133,15 +126,8 @@ func (p *Plugin) serve(ctx context.Context) error {
 type stubLogger struct{ log logr.Logger }
 
 func (l stubLogger) Debugf(context.Context, string, ...any) {}
-
-func (l stubLogger) Infof(_ context.Context, format string, args ...any) {
-	l.log.V(1).Info(fmt.Sprintf(format, args...))
+func (l stubLogger) Infof(_ context.Context, f string, a ...any) {
+	l.log.V(1).Info(fmt.Sprintf(f, a...))
 }
-
-func (l stubLogger) Warnf(ctx context.Context, format string, args ...any) {
-	l.Infof(ctx, format, args...)
-}
-
-func (l stubLogger) Errorf(ctx context.Context, format string, args ...any) {
-	l.Infof(ctx, format, args...)
-}
+func (l stubLogger) Warnf(ctx context.Context, f string, a ...any)  { l.Infof(ctx, f, a...) }
+func (l stubLogger) Errorf(ctx context.Context, f string, a ...any) { l.Infof(ctx, f, a...) }

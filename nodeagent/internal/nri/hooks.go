@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
-	"github.com/gpuslice/gpuslice/nodeagent/internal/roster"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
 // cardsVariable lists a container's card UUIDs. It also proves that the plugin saw the container being created.
@@ -27,7 +27,7 @@ type hooks struct {
 	end          context.CancelCauseFunc
 }
 
-// Configure turns away a runtime that would silently drop the cards.
+// Configure refuses a runtime that would silently drop the cards.
 func (h *hooks) Configure(_ context.Context, _, runtime, release string) (api.EventMask, error) {
 	if h.CDIKind != "" && !addsCDIDevices(runtime, release) {
 		err := fmt.Errorf("%s %s cannot add CDI devices through NRI", runtime, release)
@@ -65,11 +65,11 @@ func addsCDIDevices(runtime, release string) bool {
 
 // Synchronize catches up with the containers that the runtime runs.
 func (h *hooks) Synchronize(_ context.Context, sandboxes []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
-	pods := map[string]*roster.Pod{}
+	pods := map[string]*podstore.Pod{}
 	for _, sandbox := range sandboxes {
 		pods[sandbox.Id] = h.podOf(sandbox)
 	}
-	var running []roster.Container
+	var running []podstore.Container
 	for _, ctr := range containers {
 		pod := pods[ctr.PodSandboxId]
 		if pod == nil || ctr.State == api.ContainerState_CONTAINER_STOPPED {
@@ -81,26 +81,31 @@ func (h *hooks) Synchronize(_ context.Context, sandboxes []*api.PodSandbox, cont
 			h.stop(c, ctr)
 		}
 	}
-	h.Roster.SetRunning(running)
+	h.Pods.SetRunning(running)
 	h.once.Do(func() { close(h.synchronized) })
 	return nil, nil
 }
 
-// CreateContainer makes the last check, and adds the cards.
+// withHookTimeout gives a hook half of the runtime's timeout. The runtime
+// disconnects a plugin that passes it, which would affect every card.
+func withHookTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	timeout := api.DefaultPluginRequestTimeout
+	if deadline, found := ctx.Deadline(); found {
+		timeout = min(timeout, time.Until(deadline))
+	}
+	return context.WithTimeout(ctx, timeout/2)
+}
+
+// CreateContainer admits the container, and adds its cards.
 func (h *hooks) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	pod := h.podOf(sandbox)
 	if pod == nil {
 		return nil, nil, nil
 	}
-	// The runtime goes on without a plugin that takes too long, so half of its patience must do.
-	patience := api.DefaultPluginRequestTimeout
-	if deadline, found := ctx.Deadline(); found {
-		patience = min(patience, time.Until(deadline))
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience/2)
+	ctx, cancel := withHookTimeout(ctx)
 	defer cancel()
-	if err := h.Roster.Admit(ctx, roster.Container{Pod: pod, ID: ctr.Id, Name: ctr.Name}); err != nil {
-		h.Report(roster.Incident{Pod: pod, Reason: roster.Refused, Message: fmt.Sprintf("Refused container %q: %v", ctr.Name, err)})
+	if err := h.Pods.Admit(ctx, podstore.Container{Pod: pod, ID: ctr.Id, Name: ctr.Name}); err != nil {
+		h.Report(podstore.Incident{Pod: pod, Reason: podstore.Refused, Message: fmt.Sprintf("Refused container %q: %v", ctr.Name, err)})
 		return nil, nil, fmt.Errorf("gpuslice: %w", err)
 	}
 	if !pod.HasShare(ctr.Name) {
@@ -116,17 +121,17 @@ func (h *hooks) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, ct
 	return adjustment, nil, nil
 }
 
-// ValidateContainerAdjustment only shows that the agent is alive. The runtime
-// passes over a plugin that has just died or hung, and counts it as present even
-// for required-plugins. But it creates no container if a validator is silent.
+// ValidateContainerAdjustment accepts everything. If the agent has just crashed or
+// hung, the runtime skips it, even as a required plugin, and creates the container
+// without its card. But it creates no container if a validator does not answer.
 func (h *hooks) ValidateContainerAdjustment(context.Context, *api.ValidateContainerAdjustmentRequest) error {
 	return nil
 }
 
 // StartContainer comes after the container's cgroup is made, and before its program runs.
-func (h *hooks) StartContainer(_ context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
+func (h *hooks) StartContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
 	pod := h.podOf(sandbox)
-	if pod == nil {
+	if pod == nil || !pod.HasShare(ctr.Name) {
 		return nil
 	}
 	c := containerOf(pod, ctr)
@@ -134,7 +139,15 @@ func (h *hooks) StartContainer(_ context.Context, sandbox *api.PodSandbox, ctr *
 		h.reportMissing(c, "its start was refused")
 		return errors.New("gpuslice: the container was created without its card while the node agent was away")
 	}
-	h.Limit(c, int(ctr.Pid))
+	first, err := h.Cgroups.FindIn(ctr.Id, int(ctr.Pid))
+	if err != nil {
+		h.Log.Error(err, "Cannot find the cgroup for the driver's limit", "namespace", pod.Namespace, "pod", pod.Name, "container", c.Name)
+		return nil
+	}
+	defer first.Close()
+	ctx, cancel := withHookTimeout(ctx)
+	defer cancel()
+	h.SetLimits(ctx, c, first.LimitDir)
 	return nil
 }
 
@@ -156,24 +169,24 @@ func (h *hooks) StopContainer(ctx context.Context, sandbox *api.PodSandbox, ctr 
 
 // RemoveContainer releases a container that never started.
 func (h *hooks) RemoveContainer(_ context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
-	h.Roster.Stopped(sandbox.GetUid(), ctr.GetId())
+	h.Pods.Stopped(sandbox.GetUid(), ctr.GetId())
 	return nil
 }
 
 // podOf returns a sandbox's pod, or nil if it has no share.
-func (h *hooks) podOf(sandbox *api.PodSandbox) *roster.Pod {
-	if pod := h.Roster.Pod(sandbox.GetUid()); pod != nil {
+func (h *hooks) podOf(sandbox *api.PodSandbox) *podstore.Pod {
+	if pod := h.Pods.Snapshot().Pod(sandbox.GetUid()); pod != nil {
 		return pod
 	}
-	return roster.NewPod(sandbox.GetUid(), sandbox.GetNamespace(), sandbox.GetName(), sandbox.GetAnnotations())
+	return podstore.NewPod(sandbox.GetUid(), sandbox.GetNamespace(), sandbox.GetName(), sandbox.GetAnnotations())
 }
 
-func containerOf(pod *roster.Pod, ctr *api.Container) roster.Container {
+func containerOf(pod *podstore.Pod, ctr *api.Container) podstore.Container {
 	admitted := slices.Contains(ctr.Env, cardsVariable+"="+cardList(pod, ctr.Name))
-	return roster.Container{Pod: pod, ID: ctr.Id, Name: ctr.Name, Admitted: admitted}
+	return podstore.Container{Pod: pod, ID: ctr.Id, Name: ctr.Name, Admitted: admitted}
 }
 
-func cardList(pod *roster.Pod, container string) string {
+func cardList(pod *podstore.Pod, container string) string {
 	var uuids []string
 	for _, grant := range pod.Allocation.Grants(container) {
 		uuids = append(uuids, grant.UUID)
@@ -182,20 +195,18 @@ func cardList(pod *roster.Pod, container string) string {
 }
 
 // lacksCards reports whether a share container was created while the plugin
-// was away. One that is left from the Env hand-over has its cards all the same.
-func (h *hooks) lacksCards(c roster.Container, ctr *api.Container) bool {
+// was away. One that was created under the Env hand-over has its cards anyway.
+func (h *hooks) lacksCards(c podstore.Container, ctr *api.Container) bool {
 	return h.CDIKind != "" && c.Pod.HasShare(c.Name) && !c.Admitted &&
 		!slices.Contains(ctr.Env, "NVIDIA_VISIBLE_DEVICES="+cardList(c.Pod, c.Name))
 }
 
-// stop ends a container that runs without its cards. Left alone it would fail obscurely, or crawl along on the CPU.
-func (h *hooks) stop(c roster.Container, ctr *api.Container) {
-	first, err := h.Cgroups.Find(int(ctr.Pid))
+// stop ends a container that runs without its cards. Left alone it would fail obscurely, or run slowly on the CPU.
+func (h *hooks) stop(c podstore.Container, ctr *api.Container) {
+	first, err := h.Cgroups.FindIn(ctr.Id, int(ctr.Pid))
 	if err == nil {
 		defer first.Close()
-		if err = cgroup.ErrGone; first.ContainerID == ctr.Id {
-			err = first.Kill()
-		}
+		err = first.Kill()
 	}
 	switch {
 	case err == nil:
@@ -207,7 +218,7 @@ func (h *hooks) stop(c roster.Container, ctr *api.Container) {
 	}
 }
 
-func (h *hooks) reportMissing(c roster.Container, outcome string) {
-	h.Report(roster.Incident{Pod: c.Pod, Reason: roster.CardMissing, Message: fmt.Sprintf(
+func (h *hooks) reportMissing(c podstore.Container, outcome string) {
+	h.Report(podstore.Incident{Pod: c.Pod, Reason: podstore.CardMissing, Message: fmt.Sprintf(
 		"Container %q was created without its card while the node agent was away, and %s; a restart gives it the card", c.Name, outcome)})
 }

@@ -1,4 +1,4 @@
-package roster
+package podstore
 
 import (
 	"context"
@@ -44,20 +44,20 @@ func started(p *corev1.Pod, at int64) *corev1.Pod {
 	return p
 }
 
-func newRoster(pods ...*corev1.Pod) *Roster {
-	r := New()
-	r.SetCard(card, 1000)
+func newStore(pods ...*corev1.Pod) *Store {
+	store := New()
+	store.SetCard(card, 1000)
 	for _, p := range pods {
-		r.Observe(p)
+		store.Observe(p)
 	}
-	return r
+	return store
 }
 
 // admit creates a pod's first container, with no time to wait for the watch.
-func admit(r *Roster, p *corev1.Pod) error {
+func admit(store *Store, p *corev1.Pod) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
-	return r.Admit(ctx, Container{Pod: fromObject(p), ID: p.Name, Name: "c0"})
+	return store.Admit(ctx, Container{Pod: fromObject(p), ID: p.Name, Name: "c0"})
 }
 
 func expect(t *testing.T, err error, want string) {
@@ -67,7 +67,7 @@ func expect(t *testing.T, err error, want string) {
 	}
 }
 
-func TestTheLastCheck(t *testing.T) {
+func TestAdmitRefusesWhatWouldOverbookACard(t *testing.T) {
 	edit := func(change func(*corev1.Pod)) *corev1.Pod {
 		p := pod("new", mib(400))
 		change(p)
@@ -94,83 +94,87 @@ func TestTheLastCheck(t *testing.T) {
 			p.Annotations = nil
 			p.Spec.Containers[0].Resources.Limits = corev1.ResourceList{share.ResourceCompute: resource.MustParse("25")}
 		}), "webhook did not admit the pod"},
+		"past the webhook, by annotation": {edit(func(p *corev1.Pod) {
+			p.Annotations = map[string]string{share.GPUAnnotation: "0.5"}
+		}), "webhook did not admit the pod"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			old := pod("old", share.Use{MemoryMiB: 600, ComputeMilli: 500})
-			r := newRoster(old, tc.pod)
-			expect(t, admit(r, old), "")
-			expect(t, admit(r, tc.pod), tc.want)
+			store := newStore(old, tc.pod)
+			expect(t, admit(store, old), "")
+			expect(t, admit(store, tc.pod), tc.want)
 		})
 	}
 }
 
 func TestAPodHoldsItsCardBetweenRestartsAndUntilItEnds(t *testing.T) {
 	old, next := pod("old", mib(600)), pod("next", mib(600))
-	r := newRoster(old, next)
-	expect(t, admit(r, old), "")
-	r.Stopped("old", "old")
-	expect(t, admit(r, next), "overbook")
-	expect(t, admit(r, old), "")
+	store := newStore(old, next)
+	expect(t, admit(store, old), "")
+	store.Stopped("old", "old")
+	expect(t, admit(store, next), "overbook")
+	expect(t, admit(store, old), "")
 	old.Status.Phase = corev1.PodSucceeded
-	r.Observe(old)
-	expect(t, admit(r, next), "")
+	store.Observe(old)
+	expect(t, admit(store, next), "")
 }
 
 func TestAContainerThatFailedToStartHoldsNothingOnceItsPodIsGone(t *testing.T) {
 	failed, next := pod("failed", mib(1000)), pod("next", mib(1000))
-	r := newRoster(failed, next)
-	expect(t, admit(r, failed), "")
+	store := newStore(failed, next)
+	expect(t, admit(store, failed), "")
 	failed.Status.Phase = corev1.PodFailed
-	r.Observe(started(failed, 1))
-	r.Forget("failed")
-	expect(t, admit(r, next), "")
+	store.Observe(started(failed, 1))
+	store.Forget("failed")
+	expect(t, admit(store, next), "")
 }
 
 func TestAPodDeletedByForceIsHeldUntilItsContainerStops(t *testing.T) {
 	old, next := pod("old", mib(600)), pod("next", mib(600))
-	r := newRoster(old, next)
-	expect(t, admit(r, old), "")
-	r.Forget("old")
-	if claim, _ := r.Claim("old", "old", card); claim.MemoryMiB != 600 {
-		t.Errorf("its limit is %d MiB, want 600", claim.MemoryMiB)
+	store := newStore(old, next)
+	expect(t, admit(store, old), "")
+	store.Forget("old")
+	if assignment, _ := store.Snapshot().Assignment("old", "old", card); assignment.MemoryMiB != 600 {
+		t.Errorf("its limit is %d MiB, want 600", assignment.MemoryMiB)
 	}
-	expect(t, admit(r, next), "overbook")
-	r.Stopped("old", "old")
-	expect(t, admit(r, next), "")
+	expect(t, admit(store, next), "overbook")
+	store.Stopped("old", "old")
+	expect(t, admit(store, next), "")
 }
 
 func TestAContainerAheadOfTheWatch(t *testing.T) {
 	old, next := pod("old", mib(600)), pod("next", mib(600))
-	r := newRoster(old)
-	expect(t, admit(r, old), "")
-	expect(t, admit(r, next), "overbook")
+	store := newStore(old)
+	expect(t, admit(store, old), "")
+	expect(t, admit(store, next), "overbook")
 
 	t.Run("waits for the watch", func(t *testing.T) {
 		verdict := make(chan error)
-		go func() { verdict <- r.Admit(t.Context(), Container{Pod: fromObject(next), ID: "next", Name: "c0"}) }()
+		go func() { verdict <- store.Admit(t.Context(), Container{Pod: fromObject(next), ID: "next", Name: "c0"}) }()
 		old.Status.Phase = corev1.PodFailed
-		r.Observe(old)
-		r.Observe(next)
+		store.Observe(old)
+		store.Observe(next)
 		expect(t, <-verdict, "")
 	})
 	t.Run("or is judged by what runs", func(t *testing.T) {
-		r.Stopped("next", "next")
-		expect(t, admit(r, pod("unseen", mib(600))), "")
+		store.Stopped("next", "next")
+		expect(t, admit(store, pod("unseen", mib(600))), "")
 	})
 }
 
 func TestWithoutNRITheNewcomerLoses(t *testing.T) {
-	r := newRoster(started(pod("a-new", mib(600)), 200), started(pod("b-old", mib(600)), 100))
-	newcomer, _ := r.Claim("a-new", "a-new", card)
+	store := newStore(started(pod("a-new", mib(600)), 200), started(pod("b-old", mib(600)), 100))
+	store.MarkSynced()
+	newcomer, _ := store.Snapshot().Assignment("a-new", "a-new", card)
 	expect(t, newcomer.Refusal, "overbook")
-	resident, _ := r.Claim("b-old", "b-old", card)
+	resident, _ := store.Snapshot().Assignment("b-old", "b-old", card)
 	expect(t, resident.Refusal, "")
 }
 
-func TestClaims(t *testing.T) {
+func TestAssignments(t *testing.T) {
 	p := started(pod("p", mib(100), mib(300)), 1)
 	p.Status.ContainerStatuses = append(p.Status.ContainerStatuses, corev1.ContainerStatus{Name: "proxy", ContainerID: "cri-o://proxy"})
-	r := newRoster(p)
+	store := newStore(p)
 	for name, tc := range map[string]struct{ pod, container, card, want string }{
 		"a named container":              {"p", "p", card, "c0 100"},
 		"one whose name is not yet seen": {"p", "fresh", card, "c1 300"},
@@ -179,8 +183,8 @@ func TestClaims(t *testing.T) {
 		"a pod with no share":            {"q", "q", card, "none"},
 	} {
 		got := "none"
-		if claim, found := r.Claim(tc.pod, tc.container, tc.card); found {
-			got = fmt.Sprint(claim.Container, " ", claim.MemoryMiB)
+		if assignment, found := store.Snapshot().Assignment(tc.pod, tc.container, tc.card); found {
+			got = fmt.Sprint(assignment.Container, " ", assignment.MemoryMiB)
 		}
 		if got != tc.want {
 			t.Errorf("%s: got %s, want %s", name, got, tc.want)
@@ -189,19 +193,19 @@ func TestClaims(t *testing.T) {
 }
 
 func TestTheCheckpointStandsInUntilTheAPIServerAnswers(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "roster.json")
+	file := filepath.Join(t.TempDir(), "pods.json")
 	stays, goes := started(pod("stays", mib(100)), time.Now().Unix()), pod("goes", mib(200))
-	before, after := newRoster(stays, goes), newRoster()
+	before, after := newStore(stays, goes), newStore()
 	expect(t, after.Load(file), "")
-	expect(t, before.Save(file), "")
+	expect(t, before.Snapshot().Save(file), "")
 	expect(t, after.Load(file), "")
-	if diff := cmp.Diff(before.Pod("goes"), after.Pod("goes"), cmp.AllowUnexported(share.Fraction{})); diff != "" {
+	if diff := cmp.Diff(before.Snapshot().Pod("goes"), after.Snapshot().Pod("goes"), cmp.AllowUnexported(share.Fraction{})); diff != "" {
 		t.Errorf("(-saved +loaded):\n%s", diff)
 	}
 	after.Observe(stays)
 	after.MarkSynced()
-	if after.Pod("stays") == nil || after.Pod("goes") != nil {
-		t.Errorf("after the sync the roster holds %v", after.Members())
+	if after.Snapshot().Pod("stays") == nil || after.Snapshot().Pod("goes") != nil {
+		t.Errorf("after the sync the store holds %v", after.Snapshot().List())
 	}
 
 	for text, want := range map[string]string{`{"version":2}`: "version is 2", `{"vers`: "unexpected end", `{"version":1,"pods":{"a":null,"b":{}}}`: ""} {
@@ -211,18 +215,49 @@ func TestTheCheckpointStandsInUntilTheAPIServerAnswers(t *testing.T) {
 }
 
 func TestNothingIsKilledForAPodThatOnlyTheCheckpointKnows(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "roster.json")
+	file := filepath.Join(t.TempDir(), "pods.json")
 	gone := pod("gone", mib(600))
-	before, after := newRoster(gone), newRoster()
+	before, after := newStore(gone), newStore()
 	expect(t, admit(before, gone), "")
-	expect(t, before.Save(file), "")
+	expect(t, before.Snapshot().Save(file), "")
 	expect(t, after.Load(file), "")
 
 	after.Observe(started(pod("successor", mib(600)), 200))
-	claim, _ := after.Claim("successor", "successor", card)
-	expect(t, claim.Refusal, "")
+	assignment, _ := after.Snapshot().Assignment("successor", "successor", card)
+	expect(t, assignment.Refusal, "")
 
 	after.Observe(gone)
-	claim, _ = after.Claim("successor", "successor", card)
-	expect(t, claim.Refusal, "overbook")
+	assignment, _ = after.Snapshot().Assignment("successor", "successor", card)
+	expect(t, assignment.Refusal, "overbook")
+}
+
+func TestASnapshotNeverChanges(t *testing.T) {
+	first, second := pod("first", mib(600)), pod("second", mib(600))
+	store := newStore(first, second)
+	before := store.Snapshot()
+	// Asking about one pod must not admit it ahead of the other.
+	before.Assignment("first", "first", card)
+	expect(t, admit(store, second), "")
+	store.Forget("first")
+
+	assignment, found := before.Assignment("first", "first", card)
+	if !found || assignment.Refusal != nil {
+		t.Errorf("the earlier snapshot gives %+v", assignment)
+	}
+	select {
+	case <-before.Outdated():
+	default:
+		t.Error("the earlier snapshot is not marked as outdated")
+	}
+}
+
+func TestTheReleasedCheckpointIsRead(t *testing.T) {
+	store := newStore()
+	expect(t, store.Load("testdata/version1.json"), "")
+	if got, _ := store.Snapshot().Assignment("old", "old", card); got.Container != "c0" || got.Use != mib(600) {
+		t.Errorf("got %+v, want 600 MiB for c0", got)
+	}
+	next := pod("next", mib(600))
+	store.Observe(next)
+	expect(t, admit(store, next), "other pods hold 600")
 }

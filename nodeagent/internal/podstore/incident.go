@@ -1,4 +1,4 @@
-package roster
+package podstore
 
 // Incident is something that a pod's owner must be told.
 type Incident struct {
@@ -17,10 +17,10 @@ const (
 	MemoryExceeded Reason = "GPUMemoryExceeded"
 	// ComputeExceeded is a container that takes a neighbour's compute, and whose policy is only to warn.
 	ComputeExceeded Reason = "GPUComputeExceeded"
-	// Refused is a container that failed the last check.
+	// Refused is a container that has no allocation, or would overbook its card.
 	Refused Reason = "GPUShareRefused"
 	// CardMissing is a container that was created without its card.
 	CardMissing Reason = "GPUCardMissing"
-	// WeakEnforcement is a pod whose share is held less firmly than it asked for.
+	// WeakEnforcement is a pod whose share is enforced less than it asked for.
 	WeakEnforcement Reason = "GPUWeakEnforcement"
 )

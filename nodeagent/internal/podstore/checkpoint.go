@@ -1,4 +1,4 @@
-package roster
+package podstore
 
 import (
 	"encoding/json"
@@ -16,11 +16,9 @@ type checkpoint struct {
 }
 
 // Save replaces the checkpoint in one step. It is not synced to disk, because
-// no container outlives the machine's page cache.
-func (r *Roster) Save(file string) error {
-	r.mu.Lock()
-	text, err := json.Marshal(checkpoint{Version: checkpointVersion, Pods: r.pods})
-	r.mu.Unlock()
+// a crash of the machine ends every container too.
+func (s *Snapshot) Save(file string) error {
+	text, err := json.Marshal(checkpoint{Version: checkpointVersion, Pods: s.pods})
 	if err != nil {
 		return err
 	}
@@ -30,8 +28,8 @@ func (r *Roster) Save(file string) error {
 	return os.Rename(file+".new", file)
 }
 
-// Load fills a new Roster from a checkpoint, if there is one.
-func (r *Roster) Load(file string) error {
+// Load fills a new Store from a checkpoint, if there is one.
+func (st *Store) Load(file string) error {
 	text, err := os.ReadFile(file)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -45,10 +43,11 @@ func (r *Roster) Load(file string) error {
 	if saved.Version != checkpointVersion {
 		return fmt.Errorf("%s: version is %d, and this release reads version %d", file, saved.Version, checkpointVersion)
 	}
-	r.update(func() {
+	st.update(func(s *Snapshot) {
 		for _, e := range saved.Pods {
 			if e != nil && e.Pod != nil {
-				r.pods[e.Pod.UID] = e
+				e.Running, e.restored = map[string]string{}, e.Listing != nil
+				s.pods[e.Pod.UID] = e
 			}
 		}
 	})

@@ -1,32 +1,11 @@
-package enforce
+package card
 
 import (
 	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
-
-	"github.com/google/go-cmp/cmp"
 )
-
-func TestVictimsGoLargestFirstUntilTheRestFits(t *testing.T) {
-	for name, tc := range map[string]struct {
-		holders []Holder
-		limit   uint64
-		want    []Holder
-	}{
-		"at the limit":           {[]Holder{{1, 60}, {2, 40}}, 100, nil},
-		"one byte past":          {[]Holder{{1, 101}}, 100, []Holder{{1, 101}}},
-		"each fits, the sum not": {[]Holder{{1, 40}, {2, 70}}, 100, []Holder{{2, 70}}},
-		"one is not enough":      {[]Holder{{1, 70}, {2, 90}, {3, 80}}, 100, []Holder{{2, 90}, {3, 80}}},
-		"the younger of equals":  {[]Holder{{1, 60}, {2, 60}}, 100, []Holder{{2, 60}}},
-		"none that holds none":   {[]Holder{{1, 0}, {2, 5}}, 0, []Holder{{2, 5}}},
-	} {
-		if diff := cmp.Diff(tc.want, Victims(tc.holders, tc.limit)); diff != "" {
-			t.Errorf("%s (-want +got):\n%s", name, diff)
-		}
-	}
-}
 
 // job is a container on a model card.
 type job struct {
@@ -35,13 +14,13 @@ type job struct {
 }
 
 // timeSlice returns each job's part of a card that is dealt round robin among those that are not paused.
-func timeSlice(jobs []job, paces []Pace) (uses []float64) {
+func timeSlice(jobs []job, paces []pace) (uses []float64) {
 	const steps = 200
 	uses = make([]float64, len(jobs))
 	for step := range steps {
 		var running []int
 		for i, j := range jobs {
-			if j.wants > 0 && float64(step) >= paces[i].Pause*steps {
+			if j.wants > 0 && float64(step) >= paces[i].pause*steps {
 				running = append(running, i)
 			}
 		}
@@ -56,24 +35,24 @@ func timeSlice(jobs []job, paces []Pace) (uses []float64) {
 }
 
 // settle runs the loop with samples that are a step late and off by up to noise, and returns the later steps' means.
-func settle(jobs []job, paces []Pace, noise float64) (uses, pauses []float64) {
+func settle(jobs []job, paces []pace, noise float64) (uses, pauses []float64) {
 	const warmUp, steps = 30, 60
 	random := rand.New(rand.NewPCG(1, 2))
 	uses, pauses = make([]float64, len(jobs)), make([]float64, len(jobs))
 	before := timeSlice(jobs, paces)
 	for step := range warmUp + steps {
 		now := timeSlice(jobs, paces)
-		loads, busy := make([]Load, len(jobs)), 0.0
+		loads, busy := make([]load, len(jobs)), 0.0
 		for i, j := range jobs {
 			use := (before[i] + now[i]) / 2
 			busy += use
-			loads[i] = Load{Share: j.share, Use: use * (1 + noise*(2*random.Float64()-1)), Exempt: j.exempt, Pace: paces[i]}
+			loads[i] = load{share: j.share, use: use * (1 + noise*(2*random.Float64()-1)), exempt: j.exempt, pace: paces[i]}
 			if step >= warmUp {
-				uses[i], pauses[i] = uses[i]+now[i]/steps, pauses[i]+paces[i].Pause/steps
+				uses[i], pauses[i] = uses[i]+now[i]/steps, pauses[i]+paces[i].pause/steps
 			}
 		}
 		before = now
-		copy(paces, Throttle(busy, loads))
+		copy(paces, throttle(busy, loads))
 	}
 	return uses, pauses
 }
@@ -89,7 +68,7 @@ func TestBusyContainersSettleAtTheirShares(t *testing.T) {
 		"no share gets what is left":  {[]job{{wants: 1}, {share: .8, wants: 1}}, []float64{.2, .8}},
 	} {
 		for _, noise := range []float64{0, .15} {
-			uses, _ := settle(tc.jobs, make([]Pace, len(tc.jobs)), noise)
+			uses, _ := settle(tc.jobs, make([]pace, len(tc.jobs)), noise)
 			if !slices.EqualFunc(uses, tc.want, func(got, want float64) bool { return math.Abs(got-want) < .04 }) {
 				t.Errorf("%s, with noise %v: got %.2f, want %.2f", name, noise, uses, tc.want)
 			}
@@ -98,10 +77,10 @@ func TestBusyContainersSettleAtTheirShares(t *testing.T) {
 }
 
 func TestSharesAreNearlyReachedInFourSamples(t *testing.T) {
-	jobs, paces := []job{{share: .25, wants: 1}, {share: .75, wants: 1}}, make([]Pace, 2)
+	jobs, paces := []job{{share: .25, wants: 1}, {share: .75, wants: 1}}, make([]pace, 2)
 	for range 4 {
 		uses := timeSlice(jobs, paces)
-		paces = Throttle(1, []Load{{Share: .25, Use: uses[0], Pace: paces[0]}, {Share: .75, Use: uses[1], Pace: paces[1]}})
+		paces = throttle(1, []load{{share: .25, use: uses[0], pace: paces[0]}, {share: .75, use: uses[1], pace: paces[1]}})
 	}
 	if uses := timeSlice(jobs, paces); uses[0] > .29 {
 		t.Errorf("got %.2f, want the first under 0.29", uses)
@@ -118,30 +97,30 @@ func TestNobodyIsPausedForNothing(t *testing.T) {
 		"for one that has no share":  {{share: .25, wants: 1}, {wants: .1}},
 		"when exempt":                {{share: .25, wants: 1, exempt: true}, {share: .75, wants: 1}},
 	} {
-		if _, pauses := settle(jobs, make([]Pace, len(jobs)), .1); slices.Max(pauses) > 0 {
+		if _, pauses := settle(jobs, make([]pace, len(jobs)), .1); slices.Max(pauses) > 0 {
 			t.Errorf("%s: paused for %.2f", name, pauses)
 		}
 	}
 }
 
 func TestALightNeighbourLeavesTheCardBusy(t *testing.T) {
-	uses, _ := settle([]job{{share: .25, wants: 1}, {share: .75, wants: .1}}, make([]Pace, 2), 0)
+	uses, _ := settle([]job{{share: .25, wants: 1}, {share: .75, wants: .1}}, make([]pace, 2), 0)
 	if uses[0]+uses[1] < .9 || uses[1] < .099 {
 		t.Errorf("got %.3f, want the light one served and the card over 0.9", uses)
 	}
 }
 
 func TestThePauseEndsSoonAfterTheNeighbourRests(t *testing.T) {
-	paces := make([]Pace, 2)
+	paces := make([]pace, 2)
 	settle([]job{{share: .05, wants: 1}, {share: .95, wants: 1}}, paces, 0)
-	if paces[0].Pause < .8 || paces[0].Pause > maxPause {
-		t.Fatalf("paused for %v, want nearly %v", paces[0].Pause, maxPause)
+	if paces[0].pause < .8 || paces[0].pause > maxPause {
+		t.Fatalf("paused for %v, want nearly %v", paces[0].pause, maxPause)
 	}
-	for range memory {
-		use := 1 - paces[0].Pause
-		paces = Throttle(use, []Load{{Share: .05, Use: use, Pace: paces[0]}, {Share: .95, Pace: paces[1]}})
+	for range activeSamples {
+		use := 1 - paces[0].pause
+		paces = throttle(use, []load{{share: .05, use: use, pace: paces[0]}, {share: .95, pace: paces[1]}})
 	}
-	if paces[0].Pause != 0 {
-		t.Errorf("still paused for %v", paces[0].Pause)
+	if paces[0].pause != 0 {
+		t.Errorf("still paused for %v", paces[0].pause)
 	}
 }

@@ -1,4 +1,4 @@
-package roster
+package podstore
 
 import (
 	"fmt"
@@ -9,14 +9,14 @@ import (
 	"github.com/gpuslice/gpuslice/api/share"
 )
 
-// Pod is what never changes about a share pod. It is not modified once it is in a Roster.
+// Pod is what never changes about a share pod. It is not modified once it is in a Store.
 type Pod struct {
 	UID        string           `json:"uid"`
 	Namespace  string           `json:"namespace"`
 	Name       string           `json:"name"`
 	Limits     share.Limits     `json:"limits"`
 	Allocation share.Allocation `json:"allocation"`
-	// Defect says why the pod's records are of no use. Both are then empty.
+	// Defect says why the pod's records cannot be used. Both are then empty.
 	Defect string `json:"defect,omitempty"`
 }
 
@@ -68,24 +68,18 @@ func (p *Pod) largestOn(uuid string) (name string) {
 	return name
 }
 
-// fromObject is NewPod for a pod whose spec is known, and which may thus be
-// seen to ask for a share that the webhook never recorded.
+// fromObject is NewPod for a pod whose spec is known. A pod that asks
+// for a share and has no record from the webhook gets a Defect.
 func fromObject(pod *corev1.Pod) *Pod {
-	if p := NewPod(string(pod.UID), pod.Namespace, pod.Name, pod.Annotations); p != nil {
-		return p
+	p := NewPod(string(pod.UID), pod.Namespace, pod.Name, pod.Annotations)
+	if p == nil && share.Requested(pod) {
+		return &Pod{UID: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name,
+			Defect: "it asks for a share, but the gpuslice webhook did not admit the pod; create it in a namespace that the webhook does not exclude"}
 	}
-	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for _, name := range share.ResourceNames() {
-			if amount := c.Resources.Limits[name]; !amount.IsZero() {
-				return &Pod{UID: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name, Defect: fmt.Sprintf(
-					"container %q asks for %s, but the gpuslice webhook did not admit the pod; create it in a namespace that the webhook does not exclude", c.Name, name)}
-			}
-		}
-	}
-	return nil
+	return p
 }
 
-// waiting returns the share containers whose turn it is not: init containers
+// waiting returns the share containers that are not using the booking: init containers
 // that are not running, and the app containers while one is.
 func waiting(p *Pod, pod *corev1.Pod) (names []string) {
 	initialising := false

@@ -1,0 +1,116 @@
+package card
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
+)
+
+const (
+	// warnAfter is the number of unfair samples in a row that a policy of Warn reports.
+	warnAfter = 5
+	// staleAfter is the number of intervals for which pauses outlive their sample.
+	staleAfter = 5
+	// utilizationWait is how long publishing waits to learn whether a card gives utilisation by process.
+	utilizationWait = time.Second
+	// mpsServer is the name of NVIDIA's MPS server, as the kernel shortens it.
+	mpsServer = "nvidia-cuda-mps"
+)
+
+// SamplesUtilization reports whether the card gives utilisation by process. It is assumed to until it refuses.
+func (s *State) SamplesUtilization() bool { return s.info.ListsProcesses && !s.noUtilization }
+
+func (s *State) cannotThrottle() error {
+	switch {
+	case !s.SamplesUtilization():
+		return errors.New("the driver gives no utilisation by process")
+	case s.overdue(callUtilization):
+		return errHung
+	default:
+		return s.pauseErr
+	}
+}
+
+func (u Utilization) apply(s *step) {
+	s.finish(callUtilization)
+	s.utilizationKnown, s.noUtilization = true, errors.Is(u.Err, gpu.ErrUnsupported)
+	if u.Err != nil {
+		return
+	}
+	s.Busy, s.cursor = u.Busy, u.Next
+	// Some cards sample only once a second, so one of the agent's intervals can fall between two samples.
+	if s.skipped = u.Busy > 0 && len(u.ByPID) == 0 && !s.skipped; !s.skipped {
+		s.enforceCompute(u.Activity)
+	}
+}
+
+func (s *step) enforceCompute(activity gpu.Activity) {
+	loads := make([]load, len(s.containers))
+	for i, c := range s.containers {
+		loads[i] = load{
+			share: float64(c.ComputeMilli) / share.WholeCompute, pace: c.pace,
+			exempt: !c.throttles() || c.Terminating || c.usesMPS() || s.pauseErr != nil,
+		}
+		for _, p := range c.processes {
+			loads[i].use += activity.ByPID[p.PID]
+		}
+	}
+	for i, pace := range throttle(activity.Busy, loads) {
+		c := &s.containers[i]
+		if c.busy, c.pace = loads[i].use, pace; pace.unfairSamples == warnAfter && !c.throttles() {
+			s.report(c, podstore.ComputeExceeded, fmt.Sprintf(
+				"Container %q uses %.0f%% of card %s while a neighbour is under its share; its own share is %g%%, and the policy is to warn only",
+				c.Container, c.busy*100, s.info.UUID, float64(c.ComputeMilli)/10))
+		}
+	}
+	s.setPauses()
+}
+
+func (c *container) throttles() bool { return c.Pod.Limits.Enforcement.Compute != v1alpha1.ComputeWarn }
+
+// usesMPS reports whether pausing the container could hang the other clients of an MPS server.
+func (c *container) usesMPS() bool {
+	return slices.ContainsFunc(c.processes, func(p Process) bool { return p.MPS || p.Handle.Name == mpsServer })
+}
+
+// dropStalePauses ends the pauses on a card that has stopped reporting its utilisation.
+func (s *step) dropStalePauses() {
+	if !s.pausedAt.IsZero() && s.Now.Sub(s.pausedAt) > staleAfter*s.Interval {
+		for i := range s.containers {
+			s.containers[i].pace = pace{}
+		}
+		s.setPauses()
+	}
+}
+
+func (s *step) setPauses() {
+	var pauses SetPauses
+	for _, c := range s.containers {
+		if c.pace.pause > 0 {
+			pause := Pause{Assignment: c.Assignment, Part: c.pace.pause, Failing: c.pauseErr != nil}
+			for _, p := range c.processes {
+				pause.Processes = append(pause.Processes, p.Handle)
+			}
+			pauses = append(pauses, pause)
+		}
+	}
+	if len(pauses) > 0 {
+		s.pausedAt = s.Now
+		s.do(pauses)
+	} else if !s.pausedAt.IsZero() {
+		s.pausedAt = time.Time{}
+		s.do(pauses)
+	}
+}
+
+func (r PauseResult) apply(s *step) {
+	if c := find(s.containers, r.ContainerID); c != nil {
+		c.pauseErr = r.Err
+	}
+}

@@ -1,0 +1,146 @@
+package card
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
+)
+
+const (
+	// maxFailures is the number of samples in a row that must fail before the failure is believed.
+	maxFailures = 3
+	// xidLost is the fault of a card that has fallen off the bus.
+	xidLost = 79
+	// ProbeInterval is how often a healthy card is probed, and limitsRetry how often one whose trial limit failed.
+	ProbeInterval, limitsRetry = time.Minute, 10 * time.Second
+)
+
+var errHung = fmt.Errorf("the driver has not answered for over %v", CallTimeout)
+
+func (s *step) probeDue() bool {
+	age := s.Now.Sub(s.probedAt)
+	return s.err != nil || age >= ProbeInterval || age >= limitsRetry && transient(s.limitsErr)
+}
+
+func (s *step) probe() {
+	var probe Probe
+	// A trial limit cannot show that the driver charges nothing, so it must not overrule that finding.
+	if s.limitsErr == nil || errors.Is(s.limitsErr, errUncharged) {
+		probe.SkipLimitsOf = s.info.UUID
+	}
+	s.start(callProbe, CallTimeout, probe)
+}
+
+func (r ProbeResult) apply(s *step) {
+	s.finish(callProbe)
+	s.Probed, s.probedAt = true, s.Now
+	if r.Err != nil {
+		// A lost card needs no quiet period: it returns at its first good sample.
+		if s.err = r.Err; s.xid == xidLost && errors.Is(r.Err, gpu.ErrLost) {
+			s.faultAt = time.Time{}
+		}
+		return
+	}
+	// While a trial keeps failing its first error stays, so that a text that varies causes no writes.
+	if r.TriedLimits && (!transient(r.LimitsErr) || !transient(s.limitsErr)) {
+		s.limitsErr = r.LimitsErr
+	}
+	first := s.info.UUID == ""
+	s.info, s.pauseErr = r.Info, r.PauseErr
+	if s.info.TotalBytes == 0 {
+		s.info.TotalBytes = uint64(s.UnifiedMemoryMiB) * share.MiB
+	}
+	if first || s.err != nil {
+		s.sample()
+	}
+	// Any other failing card recovers only when its processes are listed.
+	if first || !s.info.ListsProcesses {
+		s.err = nil
+	}
+	if s.info.ListsProcesses && s.noUtilization {
+		s.start(callUtilization, CallTimeout, ReadUtilization{After: s.cursor})
+	}
+}
+
+func (f Fault) apply(s *step) {
+	if f.UUID != "" {
+		s.xid, s.faultAt = f.Xid, s.Now
+	}
+	s.probe()
+}
+
+// usableMiB rounds down, so the shares of a card never add up to more than it has.
+func (s *State) usableMiB() int64 {
+	return int64((s.info.TotalBytes - s.info.ReservedBytes) / share.MiB)
+}
+
+// unresponsive returns why the card's processes cannot be listed at present, or nil.
+func (s *State) unresponsive() error {
+	if s.overdue(callList) || !s.info.ListsProcesses && s.overdue(callProbe) {
+		return errHung
+	}
+	return s.err
+}
+
+func (s *step) updateStatus() {
+	s.utilizationKnown = s.utilizationKnown || s.inFlight(callUtilization) && s.Now.Sub(s.calls[callUtilization].started) > utilizationWait
+	s.Settled = s.unresponsive() != nil || s.Probed && !s.info.ListsProcesses || s.foreignKnown && s.utilizationKnown
+	levels, weaker := s.levels()
+	state, message := s.health()
+	if state == v1alpha1.CardReady {
+		message = strings.Join(weaker, "; ")
+	}
+	s.Status = v1alpha1.Card{
+		UUID: s.info.UUID, Model: s.info.Model, State: state, Message: message, Levels: levels,
+		TotalMemoryMiB: int64(s.info.TotalBytes / share.MiB), UsableMemoryMiB: s.usableMiB(), ForeignMemoryMiB: s.foreignMiB,
+	}
+}
+
+func (s *step) health() (v1alpha1.CardState, string) {
+	switch {
+	case s.unresponsive() != nil:
+		return v1alpha1.CardUnhealthy, fmt.Sprintf("%v; see the node's kernel log, and reset the card if it does not return", s.unresponsive())
+	case s.info.UUID == "":
+		return v1alpha1.CardUnhealthy, "the card has not answered yet"
+	case s.Now.Sub(s.faultAt) < s.FaultQuiet:
+		return v1alpha1.CardUnhealthy, fmt.Sprintf("the driver reported Xid %d; the card returns after %v without another", s.xid, s.FaultQuiet)
+	case s.info.MIG:
+		return v1alpha1.CardUnsupported, "MIG is enabled; disable it to share the card through gpuslice"
+	case s.usableMiB() == 0:
+		return v1alpha1.CardUnsupported, "the card reports no memory size, as those with unified memory do; give one in the chart's agent.unifiedMemory"
+	default:
+		return v1alpha1.CardReady, ""
+	}
+}
+
+// levels returns the card's enforcement levels, and why they are not higher.
+func (s *step) levels() (levels v1alpha1.Levels, weaker []string) {
+	levels = v1alpha1.Levels{Memory: v1alpha1.MemoryLevelNone, Compute: v1alpha1.ComputeLevelNone}
+	if s.info.UUID == "" || s.info.MIG {
+		return levels, nil
+	}
+	switch err := s.cannotLimit(); {
+	case err == nil && s.NRI:
+		levels.Memory = v1alpha1.MemoryLevelDriver
+	case !s.info.ListsProcesses:
+		weaker = append(weaker, "the driver lists no processes to the agent, so the card is offered only whole")
+	case err == nil:
+		levels.Memory = v1alpha1.MemoryLevelWatchdog
+		weaker = append(weaker, "the driver's own memory limits need NRI, which the container runtime does not offer")
+	default:
+		levels.Memory = v1alpha1.MemoryLevelWatchdog
+		if !errors.Is(err, gpu.ErrUnsupported) {
+			weaker = append(weaker, fmt.Sprintf("the driver's own memory limits are not used: %v", err))
+		}
+	}
+	if err := s.cannotThrottle(); err != nil {
+		return levels, append(weaker, fmt.Sprintf("compute is booked but not enforced: %v", err))
+	}
+	levels.Compute = v1alpha1.ComputeLevelThrottle
+	return levels, weaker
+}

@@ -1,0 +1,186 @@
+package card
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
+)
+
+// Foreign memory is rounded up to foreignStepMiB, and a peak stands for
+// foreignHold, so that a process whose use varies doesn't keep the API server busy.
+const foreignStepMiB, foreignHold = 64, time.Minute
+
+// container is a share container that has a process on the card.
+type container struct {
+	podstore.Assignment
+	id        string
+	processes []Process
+	// killed holds the processes that are still freeing their memory. No sibling may be killed for it.
+	killed []*cgroup.Process
+	// warned is set from the time an overrun was reported until it ends.
+	warned bool
+	charge chargeCheck
+
+	busy float64
+	pace pace
+	// pauseErr is why its last pause failed.
+	pauseErr error
+	weakness string
+}
+
+func (c *container) kills() bool { return c.Pod.Limits.Enforcement.Memory != v1alpha1.MemoryWarn }
+
+func find(containers []container, id string) *container {
+	if i := slices.IndexFunc(containers, func(c container) bool { return c.id == id }); i >= 0 {
+		return &containers[i]
+	}
+	return nil
+}
+
+// ContainerUse returns a container's memory and its part of the card's time, as last sampled.
+func (s *State) ContainerUse(podUID, name string) (bytes uint64, busy float64) {
+	for _, c := range s.containers {
+		if c.Pod.UID == podUID && c.Container == name {
+			bytes, busy = bytes+sumBytes(c.processes), busy+c.busy
+		}
+	}
+	return bytes, busy
+}
+
+func (list ProcessList) apply(s *step) {
+	s.finish(callList)
+	if list.Err != nil {
+		if s.failures++; s.failures >= maxFailures || errors.Is(list.Err, gpu.ErrLost) {
+			s.err = list.Err
+		}
+		return
+	}
+	s.err, s.failures, s.ListedAt, s.UsedBytes = nil, 0, s.Now, sumBytes(list.Processes)
+	// Until every pod is known, a share's memory could be mistaken for foreign.
+	if foreign := s.attribute(list.Processes); s.Pods.Synced() {
+		s.setForeign(foreign)
+	}
+	for i := range s.containers {
+		s.enforceMemory(&s.containers[i])
+	}
+	s.checkCharges()
+}
+
+// attribute sorts processes into containers, and returns the memory of those that belong to no share.
+func (s *step) attribute(processes []Process) (foreign uint64) {
+	for i := range s.containers {
+		s.containers[i].processes = nil
+	}
+	for _, p := range processes {
+		var owner cgroup.Owner
+		if p.Handle != nil {
+			owner = p.Handle.Owner
+		}
+		assignment, found := s.Pods.Assignment(owner.PodUID, owner.ContainerID, s.info.UUID)
+		if !found {
+			foreign += p.Bytes
+			continue
+		}
+		if find(s.containers, owner.ContainerID) == nil {
+			s.containers = append(s.containers, container{id: owner.ContainerID})
+		}
+		c := find(s.containers, owner.ContainerID)
+		c.Assignment, c.processes = assignment, append(c.processes, p)
+	}
+	s.containers = slices.DeleteFunc(s.containers, func(c container) bool { return len(c.processes) == 0 })
+	return foreign
+}
+
+func (s *step) setForeign(bytes uint64) {
+	mib := min((ceilMiB(bytes)+foreignStepMiB-1)/foreignStepMiB*foreignStepMiB, s.usableMiB())
+	if mib >= s.foreignMiB || mib == 0 || s.Now.Sub(s.foreignAt) > foreignHold {
+		s.foreignMiB, s.foreignAt = mib, s.Now
+	}
+	s.foreignKnown = true
+}
+
+// enforceMemory acts on a container that is past its limit, or should never have started.
+func (s *step) enforceMemory(c *container) {
+	var alive []Process
+	var dying []*cgroup.Process
+	for _, p := range c.processes {
+		switch {
+		case slices.Contains(c.killed, p.Handle):
+			dying = append(dying, p.Handle)
+		case c.Refusal != nil:
+			s.do(Kill{Assignment: c.Assignment, Process: p.Handle, Reason: podstore.Refused, Why: c.Refusal.Error()})
+		default:
+			alive = append(alive, p)
+		}
+	}
+	victims := selectVictims(alive, uint64(c.MemoryMiB)*share.MiB)
+	c.killed, c.warned = dying, c.warned && len(victims) > 0
+	for _, victim := range victims {
+		if why := s.describeOverrun(c, victim.Bytes, sumBytes(alive)); c.kills() {
+			s.do(Kill{Assignment: c.Assignment, Process: victim.Handle, Reason: podstore.MemoryKilled, Why: why})
+		} else {
+			s.warnOnce(c, victim.Handle, why+"; the policy is to warn only")
+		}
+	}
+}
+
+// selectVictims returns the processes that must go for the rest to fit the limit, largest first.
+// Of two equals the one with the higher pid, which is likely the younger, goes first.
+func selectVictims(processes []Process, limit uint64) []Process {
+	sorted := slices.SortedFunc(slices.Values(processes), func(a, b Process) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.PID, a.PID))
+	})
+	n := 0
+	for used := sumBytes(processes); used > limit; n++ {
+		used -= sorted[n].Bytes
+	}
+	return sorted[:n]
+}
+
+func (s *step) describeOverrun(c *container, own, total uint64) string {
+	text := fmt.Sprintf("it used %d MiB of GPU memory", ceilMiB(own))
+	if own != total {
+		text += fmt.Sprintf(", of the container's %d MiB", ceilMiB(total))
+	}
+	if c.MemoryMiB == 0 {
+		return fmt.Sprintf("%s, on card %s, which the container was not given", text, s.info.UUID)
+	}
+	return fmt.Sprintf("%s, and the limit is %d MiB on card %s", text, c.MemoryMiB, s.info.UUID)
+}
+
+func (r KillResult) apply(s *step) {
+	switch c := find(s.containers, r.Process.ContainerID); {
+	case c == nil || errors.Is(r.Err, cgroup.ErrGone):
+	case r.Err != nil:
+		s.warnOnce(c, r.Process, fmt.Sprintf("%s; killing it failed: %v", r.Why, r.Err))
+	default:
+		c.killed = append(slices.Clip(c.killed), r.Process)
+		s.Kills++
+		s.report(c, r.Reason, fmt.Sprintf("Killed process %v in container %q: %s", r.Process, c.Container, r.Why))
+	}
+}
+
+func (s *step) warnOnce(c *container, p *cgroup.Process, why string) {
+	if !c.warned {
+		c.warned = true
+		s.report(c, podstore.MemoryExceeded, fmt.Sprintf("Process %v in container %q is past its share: %s", p, c.Container, why))
+	}
+}
+
+func sumBytes(processes []Process) (sum uint64) {
+	for _, p := range processes {
+		sum += p.Bytes
+	}
+	return sum
+}
+
+// ceilMiB rounds up, so that a use past a limit never reads as equal to it.
+func ceilMiB(bytes uint64) int64 { return int64((bytes + share.MiB - 1) / share.MiB) }

@@ -1,0 +1,158 @@
+// Package enforcer runs card.Step for each of the node's cards: it makes the
+// driver calls, kills and pauses that Step asks for, and feeds the results back.
+// It needs no API server.
+//
+// Each card has a worker of its own, and each driver call a goroutine of its
+// own. No lock is held during a call, so a hung card delays no other.
+package enforcer
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
+)
+
+// Config is all that an Enforcer needs.
+type Config struct {
+	card.Config
+	// IdleInterval is the time between samples while no share runs.
+	IdleInterval time.Duration
+	// Open is called until it returns a driver.
+	Open    func() (gpu.Driver, error)
+	Cgroups *cgroup.Tree
+	Pods    *podstore.Store
+	// Report is told of incidents, and Changed of a change in the Snapshot's cards or weaknesses. Neither may block.
+	Report  func(podstore.Incident)
+	Changed func()
+	Log     logr.Logger
+}
+
+// Enforcer is safe for concurrent use.
+type Enforcer struct {
+	config    Config
+	throttler *cgroup.Throttler
+	started   time.Time
+	nri       atomic.Bool
+
+	mu sync.Mutex
+	// listed is set once the driver has given its cards, or an error.
+	listed    bool
+	driverErr error
+	version   string
+	workers   []*worker
+	distances [][]int32
+	totals    map[ContainerKey]Totals
+}
+
+// New returns an Enforcer that has not yet opened the driver.
+func New(config Config) *Enforcer {
+	return &Enforcer{
+		config: config, throttler: cgroup.NewThrottler(config.Cgroups), started: time.Now(),
+		driverErr: errors.New("the driver does not answer"), totals: map[ContainerKey]Totals{},
+	}
+}
+
+// Run enforces the shares until ctx ends. It leaves nothing paused.
+func (e *Enforcer) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var throttling sync.WaitGroup
+	throttling.Go(func() { e.throttler.Run(ctx) })
+	defer throttling.Wait()
+	defer cancel()
+	// Nothing waits for this goroutine, because it may be stuck in the driver.
+	stopped := make(chan error, 1)
+	go func() { stopped <- e.watchDriver(ctx) }()
+
+	for last, synced := time.Now(), e.config.Pods.Synced(); ; {
+		pods := e.config.Pods.Snapshot()
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-stopped:
+			return err
+		case <-pods.Outdated(): // The interval may be another now.
+			continue
+		case <-synced:
+			synced = nil
+		case <-time.After(e.interval() - time.Since(last)):
+		}
+		last = time.Now()
+		e.offer("", card.Tick{})
+		e.mu.Lock()
+		pods = e.config.Pods.Snapshot()
+		maps.DeleteFunc(e.totals, func(key ContainerKey, _ Totals) bool { return pods.Pod(key.PodUID) == nil })
+		e.mu.Unlock()
+	}
+}
+
+func (e *Enforcer) interval() time.Duration {
+	if pods := e.config.Pods.Snapshot(); pods.Idle() && (!pods.Synced() || e.Snapshot().Settled) {
+		return e.config.IdleInterval
+	}
+	return e.config.Interval
+}
+
+// workersOf returns the worker of the card with the UUID, or all of them if it is empty.
+func (e *Enforcer) workersOf(uuid string) (found []*worker) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, w := range e.workers {
+		if uuid == "" || w.state.Load().Status.UUID == uuid {
+			found = append(found, w)
+		}
+	}
+	return found
+}
+
+func (e *Enforcer) offer(uuid string, sample card.Sample) {
+	for _, w := range e.workersOf(uuid) {
+		w.offer(sample)
+	}
+}
+
+// SetNRI says whether SetLimits is called for each container before it starts.
+func (e *Enforcer) SetNRI(connected bool) {
+	e.nri.Store(connected)
+	e.offer("", nil)
+}
+
+// SetLimits sets the driver's limits for a container that is about to run its first process, and returns by the
+// time that ctx ends. Where a card takes no limit in time the watchdog holds the share, and the pod is told.
+func (e *Enforcer) SetLimits(ctx context.Context, c podstore.Container, cgroupDir string) {
+	ctx, cancel := context.WithTimeout(ctx, card.CallTimeout)
+	defer cancel()
+	var cards sync.WaitGroup
+	for _, grant := range c.Pod.Allocation.Grants(c.Name) {
+		for _, w := range e.workersOf(grant.UUID) {
+			cards.Go(func() { w.awaitLimit(ctx, card.ContainerStarting{Container: c, CgroupDir: cgroupDir}) })
+		}
+	}
+	cards.Wait()
+}
+
+// Alive returns an error if a card's worker has stopped taking steps. A hung driver call does not stop it.
+func (e *Enforcer) Alive() error {
+	for _, w := range e.workersOf("") {
+		if time.Since(w.state.Load().At) > max(e.config.Interval, e.config.IdleInterval)+time.Minute {
+			return errors.New("the sampling loop has stalled")
+		}
+	}
+	return nil
+}
+
+func (e *Enforcer) count(a podstore.Assignment, kills int, throttled time.Duration) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	key := ContainerKey{a.Pod.UID, a.Container}
+	e.totals[key] = Totals{Kills: e.totals[key].Kills + kills, Throttled: e.totals[key].Throttled + throttled}
+}

@@ -1,0 +1,144 @@
+package podstore
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+// Snapshot is a Store's content at one moment. It never changes once the Store has handed it out.
+type Snapshot struct {
+	pods map[string]*entry
+	// usableMiB is each card's size, by UUID.
+	usableMiB map[string]int64
+	synced    bool
+	outdated  chan struct{}
+}
+
+// entry is kept while the API server lists its pod or the runtime runs one of its containers.
+type entry struct {
+	Pod *Pod `json:"pod"`
+	// Admitted is set once the pod is known to fit. From then on it holds its cards.
+	Admitted bool `json:"admitted,omitempty"`
+	// Listing is nil while the API server lists no such pod. It is replaced, never modified.
+	Listing *listing `json:"listing,omitempty"`
+	// Running holds the names of the containers that the runtime has announced, by ID.
+	Running map[string]string `json:"-"`
+	// restored is set while Listing comes from the checkpoint.
+	restored bool
+}
+
+// listing is what the API server last said of a pod.
+type listing struct {
+	Booked      map[string]share.Use `json:"booked,omitempty"`
+	Names       map[string]string    `json:"names,omitempty"`
+	Waiting     []string             `json:"waiting,omitempty"`
+	Started     time.Time            `json:"started,omitzero"`
+	Terminating bool                 `json:"terminating,omitempty"`
+	Ended       bool                 `json:"ended,omitempty"`
+}
+
+func (e *entry) ended() bool { return e.Listing != nil && e.Listing.Ended }
+
+func (s *Snapshot) clone() *Snapshot {
+	next := &Snapshot{pods: map[string]*entry{}, usableMiB: maps.Clone(s.usableMiB), synced: s.synced, outdated: make(chan struct{})}
+	for uid, e := range s.pods {
+		next.pods[uid] = new(*e)
+		next.pods[uid].Running = maps.Clone(e.Running)
+	}
+	return next
+}
+
+// enter returns a pod's entry, and adds one if need be. The records that were seen first stay.
+func (s *Snapshot) enter(pod *Pod) *entry {
+	if s.pods[pod.UID] == nil {
+		s.pods[pod.UID] = &entry{Pod: pod, Running: map[string]string{}}
+	}
+	return s.pods[pod.UID]
+}
+
+// Outdated returns a channel that is closed once the Store has a later snapshot.
+func (s *Snapshot) Outdated() <-chan struct{} { return s.outdated }
+
+// Synced reports whether every pod of the node is known.
+func (s *Snapshot) Synced() bool { return s.synced }
+
+// Idle reports whether no share pod is on the node, other than those that have ended.
+func (s *Snapshot) Idle() bool { return !s.contains(func(e *entry) bool { return !e.ended() }) }
+
+func (s *Snapshot) contains(match func(*entry) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(s.pods)), match)
+}
+
+// Pod returns the pod with the UID, or nil.
+func (s *Snapshot) Pod(uid string) *Pod {
+	if e := s.pods[uid]; e != nil {
+		return e.Pod
+	}
+	return nil
+}
+
+// PodState is a pod with its state.
+type PodState struct {
+	*Pod
+	// Ended is set if the pod has succeeded or failed.
+	Ended bool
+	// Current names the share containers that use the pod's booking now, or will use it next.
+	Current []string
+}
+
+// List returns every pod, in no order.
+func (s *Snapshot) List() (pods []PodState) {
+	for _, e := range s.pods {
+		p := PodState{Pod: e.Pod, Ended: e.ended()}
+		for _, c := range e.Pod.Limits.Containers {
+			if !p.Ended && (e.Listing == nil || !slices.Contains(e.Listing.Waiting, c.Name)) {
+				p.Current = append(p.Current, c.Name)
+			}
+		}
+		pods = append(pods, p)
+	}
+	return pods
+}
+
+// Assignment is what a container may use of one card.
+type Assignment struct {
+	Pod       *Pod
+	Container string
+	// Use is zero on a card that the container was not given.
+	share.Use
+	Terminating bool
+	// Refusal says why the container should never have started.
+	Refusal error
+}
+
+// Assignment returns what a container may use of a card, or false if it has no share.
+//
+// Without NRI a container's name is unknown until the API server reports it. Until
+// then it gets the limit of the pod's largest container on the card, which cannot be too low.
+func (s *Snapshot) Assignment(podUID, containerID, uuid string) (Assignment, bool) {
+	e := s.pods[podUID]
+	if e == nil {
+		return Assignment{}, false
+	}
+	name := e.Running[containerID]
+	if name == "" && e.Listing != nil {
+		name = e.Listing.Names[containerID]
+	}
+	if name == "" {
+		name = e.Pod.largestOn(uuid)
+	}
+	if !e.Pod.HasShare(name) {
+		return Assignment{}, false
+	}
+	a := Assignment{Pod: e.Pod, Container: name, Use: e.Pod.Grant(name, uuid), Terminating: e.Listing != nil && e.Listing.Terminating}
+	// A running container is not refused because a card is slow to answer,
+	// nor while a pod is known only from the checkpoint and may be long gone.
+	if err := s.check(e, name); err != nil && !errors.Is(err, errUnknownCard) && !s.contains(func(e *entry) bool { return e.restored }) {
+		a.Refusal = err
+	}
+	return a, true
+}

@@ -1,0 +1,50 @@
+package nodeagent
+
+import (
+	"context"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/util/workqueue"
+)
+
+const (
+	// A change is written after minBackoff, with all that came meanwhile. Each failure doubles the wait, up to maxBackoff.
+	minBackoff, maxBackoff = 100 * time.Millisecond, 10 * time.Second
+	// resync is how often what has no watch, such as the CDI specs, is looked at again.
+	resync = 10 * time.Second
+)
+
+// syncQueue is a work queue with a single key.
+type syncQueue struct {
+	workqueue.TypedRateLimitingInterface[struct{}]
+}
+
+func newSyncQueue() syncQueue {
+	return syncQueue{workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](2*minBackoff, maxBackoff))}
+}
+
+func (q syncQueue) trigger() { q.AddAfter(struct{}{}, minBackoff) }
+
+// run calls sync from start until ctx ends: after each trigger, and until it succeeds.
+func (q syncQueue) run(ctx context.Context, start <-chan struct{}, log logr.Logger, sync func() error) {
+	context.AfterFunc(ctx, q.ShutDown)
+	select {
+	case <-ctx.Done():
+	case <-start:
+		q.Add(struct{}{})
+	}
+	for key, _ := q.Get(); ctx.Err() == nil; key, _ = q.Get() {
+		if err := sync(); err == nil {
+			q.Forget(key)
+			q.AddAfter(key, resync)
+		} else if ctx.Err() == nil {
+			// A first failure is most often a cache that lags behind the last write.
+			if q.NumRequeues(key) > 0 {
+				log.Error(err, "Cannot write to the API server; trying again")
+			}
+			q.AddRateLimited(key)
+		}
+		q.Done(key)
+	}
+}
