@@ -13,8 +13,10 @@ FAULTS ?= 102
 SEED ?= 1
 # The folder of the openb_*.csv files of Alibaba's cluster-trace-gpu-v2023.
 TRACES ?=
+# The platforms for which `make dist` builds the kubectl plugin. Each takes minutes.
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-TOOL = go run ./e2e/tools
+TOOL = go run ./e2e/hack/tools
 GENERATED = api config/crd charts/gpuslice/crds docs/reference.md
 CLUSTER_TESTS = $(filter-out ./e2e/spark/,$(sort $(dir $(shell grep -l internal/harness ./e2e/*/*_test.go))))
 # The programs that these tests run are no input that Go's test cache knows of.
@@ -35,11 +37,11 @@ demo: bin/sandbox ## Show the whole path on a cluster with simulated GPUs, then 
 
 test: test-unit test-e2e ## Run the tests, installing all that they need
 
-test-unit: ## Run the tests that need no cluster
+test-unit: ## Run the tests that need no cluster and install nothing
 	go test $(RACE) -short $(PKG)
 
-test-e2e: ## Run the tests that start a cluster, bar Spark's
-	$(E2E) $(CLUSTER_TESTS)
+test-e2e: ## Run the chart's tests and those that start a cluster, bar Spark's
+	$(E2E) ./e2e/chart $(CLUSTER_TESTS)
 	$(LEFT_OUT)
 
 e2e-spark: ## Run real Spark, with and without its operator
@@ -80,18 +82,18 @@ bin/sandbox:
 	@echo "· building bin/sandbox (the first build takes a few minutes)"
 	@go build -o bin/ ./e2e/sandbox
 
-dist: ## Write a release into dist/ (VERSION=v1.2.3)
+dist: ## Write a release into dist/ (VERSION=v1.2.3, PLATFORMS=linux/amd64)
 	rm -rf dist
-	go run ./e2e/dist -version='$(VERSION)'
+	go run ./e2e/hack/dist -version='$(VERSION)' -platforms='$(PLATFORMS)'
 
 push: ## Send dist/'s images to REGISTRY
 	$(if $(REGISTRY),,$(error name the registry, as in: make push REGISTRY=registry.example.com/gpu))
-	go run ./e2e/dist -push='$(REGISTRY)'
+	go run ./e2e/hack/dist -push='$(REGISTRY)'
 
 generate: ## Write the deep copies, the CRDs and the reference
 	$(TOOL) controller-gen object crd paths=./api/... output:crd:dir=config/crd
 	cp config/crd/*.yaml charts/gpuslice/crds/
-	go run ./e2e/reference docs/reference.md
+	go run ./e2e/hack/reference docs/reference.md
 
 verify: ## Fail if a generated file or go.mod has drifted
 	@sums() { find $(GENERATED) -type f | sort | xargs sha256sum; }; before=$$(sums); \

@@ -25,7 +25,7 @@ type GPUNode struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Spec holds an admin's wishes for the node's cards.
+	// Spec holds what an admin has set for the node's cards.
 	// +optional
 	Spec GPUNodeSpec `json:"spec,omitzero"`
 	// Status is what the node agent found.
@@ -33,7 +33,7 @@ type GPUNode struct {
 	Status GPUNodeStatus `json:"status,omitzero"`
 }
 
-// GPUNodeSpec holds an admin's wishes for a node's cards.
+// GPUNodeSpec holds what an admin has set for a node's cards.
 type GPUNodeSpec struct {
 	// CordonedCards lists the UUIDs of cards that take no new share. Shares
 	// that already run on them stay.

@@ -17,6 +17,9 @@ const chart = "../../charts/gpuslice"
 
 func render(t *testing.T, args string) (string, error) {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("left out: this test installs helm")
+	}
 	bin, err := tools.Helm.Install(t.Context())
 	if err != nil {
 		t.Fatal(err)

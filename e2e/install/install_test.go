@@ -10,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -23,8 +24,8 @@ import (
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/e2e/internal/driver"
 	"github.com/gpuslice/gpuslice/e2e/internal/harness"
-	"github.com/gpuslice/gpuslice/e2e/internal/release"
 	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
+	"github.com/gpuslice/gpuslice/e2e/internal/tools"
 )
 
 const version = "v9.8.7"
@@ -40,7 +41,7 @@ func TestMain(m *testing.M) {
 	var err error
 	if dist, err = os.MkdirTemp("", "gpuslice-dist-"); err == nil {
 		plugin = filepath.Join(dist, "kubectl-gpuslice_"+version+"_linux_"+runtime.GOARCH)
-		if err = release.Write(context.Background(), dist, version, []string{"linux/" + runtime.GOARCH}); err == nil {
+		if _, err = tools.Output(exec.Command("go", "run", "../hack/dist", "-dir="+dist, "-version="+version)); err == nil {
 			err = harness.Run(m, sandbox.Options{Mode: sandbox.WithKubelet}, sandbox.Release{Dist: dist})
 		}
 	}

@@ -63,7 +63,7 @@ func Run(m *testing.M, opts sandbox.Options, release sandbox.Release) (err error
 	}
 	var logs strings.Builder
 	for _, c := range []sandbox.Component{sandbox.Webhook, sandbox.Scheduler, sandbox.Agent} {
-		fmt.Fprintf(&logs, "\n--- the %s's last words\n%s", c, Cluster.Logs(ctx, c, 15))
+		fmt.Fprintf(&logs, "\n--- the end of the %s's log\n%s", c, Cluster.Logs(ctx, c, 15))
 	}
 	return errors.New(logs.String())
 }

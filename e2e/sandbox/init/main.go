@@ -66,7 +66,7 @@ func keep(ctx context.Context, dir string) error {
 }
 
 func serveInside(ctx context.Context, dir string) error {
-	if err := isolate.Furnish(dir); err != nil {
+	if err := isolate.SetUpRoot(dir); err != nil {
 		return err
 	}
 	inherited := os.NewFile(listenerFile, "listener")

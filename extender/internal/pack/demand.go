@@ -14,9 +14,9 @@ import (
 type Demand struct {
 	limits share.Limits
 	host   Host
-	// claims holds the containers with a share, the last to start first. In
-	// that order one running total gives the pod's peak: see claim.stack.
-	claims []claim
+	// requests holds the containers with a share, the last to start first. In
+	// that order one running total gives the pod's peak: see request.stack.
+	requests []request
 	// least is what the demand needs of some card, whatever its size.
 	least share.Use
 	// shape is equal for demands that differ only in their containers' names.
@@ -25,8 +25,8 @@ type Demand struct {
 	models uint64
 }
 
-// claim is one container's share.
-type claim struct {
+// request is one container's share.
+type request struct {
 	share.Share
 	// container is the index in limits.Containers.
 	container int
@@ -36,7 +36,7 @@ type claim struct {
 
 // stack returns the peak on a card of this container and of those that start
 // after it, given the peak of the latter.
-func (c *claim) stack(later, use share.Use) share.Use {
+func (c *request) stack(later, use share.Use) share.Use {
 	if c.transient {
 		return later.Max(use)
 	}
@@ -55,7 +55,7 @@ func NewDemand(limits *share.Limits, spec *corev1.PodSpec, host Host) *Demand {
 	if spec != nil {
 		inits = spec.InitContainers
 	}
-	d.claims = orderClaims(d.limits.Containers, inits)
+	d.requests = orderRequests(d.limits.Containers, inits)
 
 	h := newHash()
 	if len(d.limits.Models)+len(d.limits.Ceiling.Models) > 0 {
@@ -66,7 +66,7 @@ func NewDemand(limits *share.Limits, spec *corev1.PodSpec, host Host) *Demand {
 	maphash.WriteComparable(&h, d.host)
 	maphash.WriteComparable(&h, d.limits.Ceiling.MemoryMiB)
 	maphash.WriteComparable(&h, d.limits.Ceiling.MemoryFraction)
-	for _, c := range d.claims {
+	for _, c := range d.requests {
 		d.least = d.least.Max(c.On(0))
 		maphash.WriteComparable(&h, c.Share)
 		maphash.WriteComparable(&h, c.transient)
@@ -75,24 +75,24 @@ func NewDemand(limits *share.Limits, spec *corev1.PodSpec, host Host) *Demand {
 	return d
 }
 
-// orderClaims puts the app containers first and the init containers after
+// orderRequests puts the app containers first and the init containers after
 // them, in reverse. App containers run together, so they can go in the order
 // that finds a fit soonest: the largest first.
-func orderClaims(containers []share.ContainerLimits, inits []corev1.Container) []claim {
-	claims := make([]claim, len(containers))
+func orderRequests(containers []share.ContainerLimits, inits []corev1.Container) []request {
+	requests := make([]request, len(containers))
 	starts := make([]int, len(containers))
 	for i, c := range containers {
-		claims[i] = claim{Share: c.Share, container: i}
+		requests[i] = request{Share: c.Share, container: i}
 		starts[i] = len(inits)
 		if at := slices.IndexFunc(inits, func(init corev1.Container) bool { return init.Name == c.Name }); at >= 0 {
 			restart := inits[at].RestartPolicy
-			claims[i].transient = restart == nil || *restart != corev1.ContainerRestartPolicyAlways
+			requests[i].transient = restart == nil || *restart != corev1.ContainerRestartPolicyAlways
 			starts[i] = at
 		}
 	}
 	// Bytes and fractions compare only on a card. Any size will do, as the order decides no fit.
 	const someCardMiB = 1 << 15
-	slices.SortStableFunc(claims, func(a, b claim) int {
+	slices.SortStableFunc(requests, func(a, b request) int {
 		useA, useB := a.On(someCardMiB), b.On(someCardMiB)
 		return cmp.Or(
 			cmp.Compare(starts[b.container], starts[a.container]),
@@ -101,5 +101,5 @@ func orderClaims(containers []share.ContainerLimits, inits []corev1.Container) [
 			cmp.Compare(b.Cards, a.Cards),
 		)
 	})
-	return claims
+	return requests
 }

@@ -10,8 +10,8 @@ func within(use, free share.Use) bool {
 	return use.MemoryMiB <= free.MemoryMiB && use.ComputeMilli <= free.ComputeMilli
 }
 
-// refuseAlone says why one container would not fit even if it were the pod's only one.
-func (s *search) refuseAlone(c *claim) Refusal {
+// checkAlone says why one container would not fit even if it were the pod's only one.
+func (s *search) checkAlone(c *request) Refusal {
 	cards := s.node.cards
 	if len(cards) < c.Cards {
 		return Refusal{Cause: TooFewCards, cards: int32(c.Cards), need: int64(c.Cards), have: int64(len(cards))}
@@ -20,7 +20,7 @@ func (s *search) refuseAlone(c *claim) Refusal {
 	s.misses, s.sizes = s.misses[:0], s.sizes[:0]
 	for i := range cards {
 		use, free := c.On(cards[i].UsableMiB), s.free[i]
-		cause, need, have := s.screen.obstacle(s.demand, &cards[i], use)
+		cause, need, have := s.eligibility.obstacle(s.demand, &cards[i], use)
 		if cause == Fits {
 			s.sizes = append(s.sizes, use.MemoryMiB)
 			switch {
@@ -33,7 +33,7 @@ func (s *search) refuseAlone(c *claim) Refusal {
 		stopped[cause]++
 		s.misses = append(s.misses, miss{cause: cause, need: need, have: have})
 	}
-	if r := s.refuseTotal(c); r.Refused() {
+	if r := s.checkCeiling(c); r.Refused() {
 		return r
 	}
 	// The cause is the check after which too few cards are left.
@@ -52,7 +52,7 @@ type miss struct {
 	need, have int64
 }
 
-func (s *search) nearestMiss(c *claim, cause Cause) Refusal {
+func (s *search) nearestMiss(c *request, cause Cause) Refusal {
 	var nearest Refusal
 	var excess int64
 	for i, m := range s.misses {
@@ -75,8 +75,8 @@ func (s *search) nearestMiss(c *claim, cause Cause) Refusal {
 	return nearest
 }
 
-// refuseTotal refuses a container that passes the ceiling even on the smallest cards that could take it.
-func (s *search) refuseTotal(c *claim) Refusal {
+// checkCeiling refuses a container that passes the ceiling even on the smallest cards that could take it.
+func (s *search) checkCeiling(c *request) Refusal {
 	ceiling := s.demand.limits.Ceiling.MemoryMiB
 	if ceiling == 0 || len(s.sizes) < c.Cards {
 		return Refusal{}
@@ -97,11 +97,11 @@ func (s *search) refuseTotal(c *claim) Refusal {
 func (s *search) fit(d *Demand, n *Node) Refusal {
 	s.demand, s.node, s.free = d, n, n.free
 	var refusal Refusal
-	if len(d.claims) == 1 && s.run() {
+	if len(d.requests) == 1 && s.run() {
 		return refusal
 	}
-	for i := range d.claims {
-		r := s.refuseAlone(&d.claims[i])
+	for i := range d.requests {
+		r := s.checkAlone(&d.requests[i])
 		if r.Refused() && !r.Resolvable {
 			return r
 		}
@@ -109,7 +109,7 @@ func (s *search) fit(d *Demand, n *Node) Refusal {
 			refusal = r
 		}
 	}
-	if len(d.claims) == 1 && refusal.Refused() {
+	if len(d.requests) == 1 && refusal.Refused() {
 		return refusal
 	}
 	if !refusal.Refused() {

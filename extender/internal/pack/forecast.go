@@ -20,7 +20,7 @@ func (h *history) add(d *Demand) {
 	h.recent[h.oldest], h.oldest = d, (h.oldest+1)%historyLength
 }
 
-// kindSet is a set of indexes into census.kinds.
+// kindSet is a set of indexes into inventory.kinds.
 type kindSet uint16
 
 func (s kindSet) has(kind int) bool { return kind >= 0 && s&(1<<kind) != 0 }
@@ -58,7 +58,7 @@ type forecast struct {
 	observed int
 }
 
-func (h *history) forecast(c *census, s *screen) forecast {
+func (h *history) forecast(c *inventory, s *eligibility) forecast {
 	tallies := h.tally()
 	f := forecast{pods: make([]expectedPod, 0, len(tallies)), shares: make([]expectedShare, 0, len(tallies))}
 	for _, t := range tallies {
@@ -88,24 +88,24 @@ func (h *history) forecast(c *census, s *screen) forecast {
 	return f
 }
 
-func (f *forecast) add(c *census, s *screen, t tally) {
+func (f *forecast) add(c *inventory, s *eligibility, t tally) {
 	pod, known := expectedPod{count: float64(t.count), host: t.demand.host, kinds: ^kindSet(0)}, len(f.shares)
-	for i, claim := range t.demand.claims {
+	for i, request := range t.demand.requests {
 		// An init container mostly reuses the room of a container after it.
-		if claim.transient && i > 0 {
+		if request.transient && i > 0 {
 			continue
 		}
 		e := expectedShare{
-			Share: claim.Share,
-			count: float64(t.count * claim.Cards),
-			size:  partsOf(claim.On(c.meanCardMiB), c.meanCardMiB),
-			kinds: usableKinds(c, s, t.demand, claim.Share),
+			Share: request.Share,
+			count: float64(t.count * request.Cards),
+			size:  partsOf(request.On(c.meanCardMiB), c.meanCardMiB),
+			kinds: usableKinds(c, s, t.demand, request.Share),
 		}
 		f.shares = append(f.shares, e)
 		pod.kinds &= e.kinds
-		pod.size += float64(claim.Cards) * e.size.larger()
+		pod.size += float64(request.Cards) * e.size.larger()
 		if level(e.size.larger()) == levels {
-			pod.wholeCards += claim.Cards
+			pod.wholeCards += request.Cards
 		}
 	}
 	if pod.size == 0 || pod.kinds == 0 {
@@ -137,7 +137,7 @@ func (h *history) tally() []tally {
 	return tallies
 }
 
-func usableKinds(c *census, s *screen, d *Demand, asked share.Share) (kinds kindSet) {
+func usableKinds(c *inventory, s *eligibility, d *Demand, asked share.Share) (kinds kindSet) {
 	for i, k := range c.kinds {
 		card := Card{Model: k.model, UsableMiB: k.usableMiB, WholeOnly: k.wholeOnly}
 		if cause, _, _ := s.obstacle(d, &card, asked.On(k.usableMiB)); cause == Fits {

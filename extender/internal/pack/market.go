@@ -10,8 +10,8 @@ const (
 	// are within about this much of the best still get a part of the cards.
 	// Prices then move smoothly, and allow for a forecast that is a little off.
 	temperature = 0.01
-	// rounds is the number of auctions in a survey. Few are needed, as each
-	// survey starts from the bids of the last.
+	// rounds is the number of auctions in a refresh. Few are needed, as each
+	// refresh starts from the bids of the last.
 	rounds = 15
 	// openingBid is a new buyer's bid, as a part of its size.
 	openingBid = 0.9
@@ -56,13 +56,13 @@ func oddsOf(bid float64) float64 { return math.Exp(bid / temperature) }
 // find a gap and bid nothing. A gap of 85% is then worth as much as an empty
 // card, and one of 70% nothing, so a second 15% never joins the first.
 type market struct {
-	// odds holds the last bids, from which the next survey starts.
+	// odds holds the last bids, from which the next refresh starts.
 	odds map[footprint]float64
 	// price holds the price of each level, for each kind of card.
 	price []curve
 }
 
-func (m *market) settle(r resource, c *census, shares []expectedShare) {
+func (m *market) settle(r resource, c *inventory, shares []expectedShare) {
 	buyers := m.buyers(r, c, shares)
 	m.price = make([]curve, len(c.kinds))
 	for range rounds {
@@ -84,7 +84,7 @@ func (m *market) settle(r resource, c *census, shares []expectedShare) {
 	}
 }
 
-func (m *market) buyers(r resource, c *census, shares []expectedShare) []buyer {
+func (m *market) buyers(r resource, c *inventory, shares []expectedShare) []buyer {
 	var buyers []buyer
 	index := map[footprint]int{}
 	for _, e := range shares {

@@ -125,9 +125,10 @@ func NewNode(cards []Card, free Host) *Node {
 // Cards returns the node's cards, which the caller must not change.
 func (n *Node) Cards() []Card { return n.cards }
 
-// like returns a card that could take the same shares as card i, were both
-// empty. A decision mostly waits for memory, so it reads one card where one will do.
-func (n *Node) like(i int) *Card {
+// representative returns a card that could take the same shares as card i if both
+// were empty. Scoring is bound by CPU cache misses, so where all of a node's
+// cards are alike it reads only the first.
+func (n *Node) representative(i int) *Card {
 	if n.uniform {
 		i = 0
 	}
@@ -159,7 +160,7 @@ func (n *Node) shifted(p Placement, sign int64) *Node {
 	return NewNode(cards, n.host.Minus(Host{CPUMilli: sign * p.host.CPUMilli, MemoryMiB: sign * p.host.MemoryMiB}))
 }
 
-// hashSeed keys the digests by which verdicts are cached. No decision depends on its value.
+// hashSeed keys the hashes by which verdicts are cached. No decision depends on its value.
 var hashSeed = maphash.MakeSeed()
 
 func newHash() maphash.Hash {

@@ -10,7 +10,7 @@ import (
 // Placer places demands by one strategy. It is not safe for concurrent use.
 type Placer struct {
 	search search
-	// epoch counts the times that the strategy has changed its mind.
+	// epoch counts the refreshes that changed the scores, each of which outdates the memo.
 	epoch uint64
 	memo  []memoEntry
 }
@@ -51,7 +51,7 @@ func (p *Placer) Observe(d *Demand) { p.search.strategy.observe(d) }
 // decision: it walks nodes only once enough pods have been observed since the
 // last walk, and otherwise returns at once.
 func (p *Placer) Survey(nodes iter.Seq[*Node]) {
-	if p.search.strategy.survey(nodes) {
+	if p.search.strategy.refresh(nodes) {
 		p.epoch++
 	}
 }
@@ -62,28 +62,28 @@ func (p *Placer) Judge(d *Demand, n *Node) Verdict {
 	if p.memo == nil {
 		p.memo = make([]memoEntry, memoSize)
 	}
-	// The digests are uniform, so any mix that keeps them apart makes a key.
+	// The hashes are uniform, so any mix that keeps them apart makes a key.
 	const oddMixer = 0x9e3779b97f4a7c15
 	key := n.state ^ (d.shape+p.epoch)*oddMixer
 	entry := &p.memo[key%memoSize]
 	if entry.key != key {
 		*entry = memoEntry{key: key, verdict: Verdict{Refusal: p.search.fit(d, n)}}
 		if !entry.verdict.Refused() {
-			entry.verdict.Score = p.search.strategy.nodeMerit(n, d, p.search.peak)
+			entry.verdict.Score = p.search.strategy.nodeScore(n, d, p.search.peak)
 		}
 	}
 	return entry.verdict
 }
 
-// Best plays the scheduler's part too: it returns the index of the best of the
+// Best stands in for the scheduler in a simulation: it returns the index of the best of the
 // nodes that also have the demand's CPU and memory, or -1. The first of equals
-// wins. It is quicker than judging each node, since it explains no refusal.
+// wins. It is quicker than scoring each node, since it explains no refusal.
 func (p *Placer) Best(d *Demand, nodes []*Node) int {
 	// A node in the state of an earlier one cannot win.
-	var judged [256]uint64
+	var seen [256]uint64
 	best, bestScore := -1, 0.0
 	for i, n := range nodes {
-		slot := &judged[n.state%uint64(len(judged))]
+		slot := &seen[n.state%uint64(len(seen))]
 		if *slot == n.state || !n.mayFit(d) || !n.Hosts(d) {
 			continue
 		}
@@ -96,8 +96,11 @@ func (p *Placer) Best(d *Demand, nodes []*Node) int {
 }
 
 // Check says why the demand does not fit on the node, if it does not. It suits
-// nodes that exist only in thought, such as one whose victims have left.
+// hypothetical nodes, such as one whose victims have left.
 func (p *Placer) Check(d *Demand, n *Node) Refusal { return p.search.fit(d, n) }
+
+// Check is [Placer.Check] for a caller that places nothing, and so has no strategy.
+func Check(d *Demand, n *Node) Refusal { return (&search{strategy: spread{}}).fit(d, n) }
 
 // Place chooses the demand's cards on the node. It never relies on a remembered answer.
 func (p *Placer) Place(d *Demand, n *Node) (Placement, Refusal) {
@@ -105,12 +108,12 @@ func (p *Placer) Place(d *Demand, n *Node) (Placement, Refusal) {
 		return Placement{}, refusal
 	}
 	placement := Placement{Booked: slices.Clone(p.search.peak), host: d.host}
-	if len(d.claims) == 0 {
+	if len(d.requests) == 0 {
 		return placement, Refusal{}
 	}
-	containers := make([]share.ContainerAllocation, len(d.claims))
+	containers := make([]share.ContainerAllocation, len(d.requests))
 	chosen := p.search.chosen
-	for _, c := range d.claims {
+	for _, c := range d.requests {
 		own := chosen[:c.Cards]
 		chosen = chosen[c.Cards:]
 		slices.SortFunc(own, func(a, b option) int { return a.card - b.card })

@@ -54,6 +54,9 @@ type Refusal struct {
 // Refused reports whether the demand does not fit.
 func (r Refusal) Refused() bool { return r.Cause != Fits }
 
+// Ineligible reports whether the demand may not use the cards, however much they have free.
+func (r Refusal) Ineligible() bool { return r.Refused() && r.Cause <= WholeOnly }
+
 // nearerThan reports whether r misses by less than s, which has the same cause.
 // The order is total, so the nearest of many is the same in whatever order they come.
 func (r Refusal) nearerThan(s Refusal) bool {

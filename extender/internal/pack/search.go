@@ -18,8 +18,8 @@ const searchSteps = 5000
 // backtracks only if a later container is left without room. Its slices are
 // reused from call to call.
 type search struct {
-	strategy strategy
-	screen   screen
+	strategy    strategy
+	eligibility eligibility
 
 	demand *Demand
 	node   *Node
@@ -28,7 +28,7 @@ type search struct {
 
 	// peak holds what the containers placed so far take of each card.
 	peak []share.Use
-	// chosen holds their cards, in the order of demand.claims.
+	// chosen holds their cards, in the order of demand.requests.
 	chosen []option
 	// options is a stack of the cards open to each container under way.
 	options []option
@@ -48,7 +48,7 @@ type option struct {
 	// growth orders the cards of an init container, which is best put where
 	// the pod holds room anyway. It is zero for other containers.
 	growth int64
-	merit  float64
+	score  float64
 }
 
 func (s *search) run() bool {
@@ -58,18 +58,18 @@ func (s *search) run() bool {
 	return s.place(0)
 }
 
-// place finds cards for the claims from index at onwards.
+// place finds cards for the requests from the given index on.
 func (s *search) place(at int) bool {
-	if at == len(s.demand.claims) {
+	if at == len(s.demand.requests) {
 		return true
 	}
-	c := &s.demand.claims[at]
+	c := &s.demand.requests[at]
 	start := len(s.options)
 	s.pushOptions(c)
 	options := s.options[start:]
 	if len(options) >= c.Cards {
 		slices.SortStableFunc(options, func(a, b option) int {
-			return cmp.Or(cmp.Compare(a.growth, b.growth), cmp.Compare(b.merit, a.merit))
+			return cmp.Or(cmp.Compare(a.growth, b.growth), cmp.Compare(b.score, a.score))
 		})
 		if s.node.measured && c.Cards > 1 && len(options) > c.Cards && !c.transient {
 			s.closestFirst(options, c.Cards)
@@ -82,11 +82,11 @@ func (s *search) place(at int) bool {
 	return false
 }
 
-func (s *search) pushOptions(c *claim) {
+func (s *search) pushOptions(c *request) {
 	var use share.Use
 	usable, start := int64(-1), len(s.options)
 	for i, free := range s.free {
-		card := s.node.like(i)
+		card := s.node.representative(i)
 		if card.UsableMiB != usable {
 			usable, use = card.UsableMiB, c.On(card.UsableMiB)
 		}
@@ -98,19 +98,19 @@ func (s *search) pushOptions(c *claim) {
 		if c.Cards == 1 && s.repeats(s.options[start:], &o) {
 			continue
 		}
-		if cause, _, _ := s.screen.obstacle(s.demand, card, use); cause != Fits {
+		if cause, _, _ := s.eligibility.obstacle(s.demand, card, use); cause != Fits {
 			continue
 		}
 		if c.transient {
 			o.growth = o.after.MemoryMiB - o.before.MemoryMiB
 		}
-		o.merit = s.strategy.cardMerit(card, minus(free, o.before), minus(free, o.after))
+		o.score = s.strategy.cardScore(card, minus(free, o.before), minus(free, o.after))
 		s.options = append(s.options, o)
 	}
 }
 
-// choose takes count more of the options for claim at, which has takenMiB so
-// far, and then places the claims after it.
+// choose takes count more of the options for one request, which has takenMiB so
+// far, and then places the requests after it.
 func (s *search) choose(at int, options []option, count int, takenMiB int64) bool {
 	if ceiling := s.demand.limits.Ceiling.MemoryMiB; ceiling > 0 && takenMiB > ceiling {
 		return false
@@ -141,7 +141,7 @@ func (s *search) choose(at int, options []option, count int, takenMiB int64) boo
 func (s *search) repeats(earlier []option, o *option) bool {
 	for i := range earlier {
 		e := &earlier[i]
-		if s.free[e.card] == s.free[o.card] && e.before == o.before && kindOf(s.node.like(e.card)) == kindOf(s.node.like(o.card)) {
+		if s.free[e.card] == s.free[o.card] && e.before == o.before && kindOf(s.node.representative(e.card)) == kindOf(s.node.representative(o.card)) {
 			return true
 		}
 	}

@@ -35,29 +35,29 @@ func NewPlacer(name Strategy) (*Placer, error) {
 	return &Placer{search: search{strategy: s}}, nil
 }
 
-// strategy ranks the places where a pod fits. A higher merit is better.
+// strategy ranks the places where a pod fits. A higher score is better.
 type strategy interface {
 	observe(d *Demand)
-	// survey reports whether merits have changed.
-	survey(nodes iter.Seq[*Node]) bool
-	// cardMerit ranks a card of a node by what is free on it before and after a container.
-	cardMerit(card *Card, before, after share.Use) float64
-	// nodeMerit ranks a node on which the demand takes this much of each card.
-	nodeMerit(n *Node, d *Demand, taken []share.Use) float64
+	// refresh reports whether scores have changed.
+	refresh(nodes iter.Seq[*Node]) bool
+	// cardScore ranks a card of a node by what is free on it before and after a container.
+	cardScore(card *Card, before, after share.Use) float64
+	// nodeScore ranks a node on which the demand takes this much of each card.
+	nodeScore(n *Node, d *Demand, taken []share.Use) float64
 }
 
 // spread keeps neighbours away from each other.
 type spread struct{}
 
-func (spread) observe(*Demand)             {}
-func (spread) survey(iter.Seq[*Node]) bool { return false }
+func (spread) observe(*Demand)              {}
+func (spread) refresh(iter.Seq[*Node]) bool { return false }
 
-func (spread) cardMerit(card *Card, before, _ share.Use) float64 { return room(card, before) }
+func (spread) cardScore(card *Card, before, _ share.Use) float64 { return room(card, before) }
 
-// nodeMerit ranks by the fullest of the pod's cards, and among equals by the
+// nodeScore ranks by the fullest of the pod's cards, and among equals by the
 // emptiness of the whole node. A pod with no share goes where the most CPU is free.
-func (spread) nodeMerit(n *Node, d *Demand, taken []share.Use) float64 {
-	if len(d.claims) == 0 {
+func (spread) nodeScore(n *Node, d *Demand, taken []share.Use) float64 {
+	if len(d.requests) == 0 {
 		return float64(n.host.CPUMilli)
 	}
 	fullest := 1.0
@@ -72,28 +72,28 @@ func (spread) nodeMerit(n *Node, d *Demand, taken []share.Use) float64 {
 // bestFit takes the node with the least left, counting its cards and its CPU
 // alike, and then the card with the least left.
 type bestFit struct {
-	schedule schedule
+	refreshTimer refreshTimer
 	// mostCards and mostCPUMilli are the most that any node has had free. They
 	// bring the two to one scale.
 	mostCards, mostCPUMilli float64
 }
 
-func (b *bestFit) observe(*Demand) { b.schedule.seen++ }
+func (b *bestFit) observe(*Demand) { b.refreshTimer.seen++ }
 
-func (b *bestFit) survey(nodes iter.Seq[*Node]) bool {
-	if !b.schedule.due() {
+func (b *bestFit) refresh(nodes iter.Seq[*Node]) bool {
+	if !b.refreshTimer.due() {
 		return false
 	}
-	b.schedule.wait(maxSurveyGap)
+	b.refreshTimer.wait(maxRefreshGap)
 	for n := range nodes {
 		b.mostCards, b.mostCPUMilli = max(b.mostCards, float64(len(n.cards))), max(b.mostCPUMilli, float64(n.host.CPUMilli))
 	}
 	return true
 }
 
-func (*bestFit) cardMerit(card *Card, _, after share.Use) float64 { return -room(card, after) }
+func (*bestFit) cardScore(card *Card, _, after share.Use) float64 { return -room(card, after) }
 
-func (b *bestFit) nodeMerit(n *Node, d *Demand, taken []share.Use) float64 {
+func (b *bestFit) nodeScore(n *Node, d *Demand, taken []share.Use) float64 {
 	var cards float64
 	for i, free := range n.free {
 		cards += room(&n.cards[i], minus(free, taken[i]))
@@ -101,13 +101,13 @@ func (b *bestFit) nodeMerit(n *Node, d *Demand, taken []share.Use) float64 {
 	return -cards/max(b.mostCards, 1) - float64(n.host.Minus(d.host).CPUMilli)/max(b.mostCPUMilli, 1)
 }
 
-// maxSurveyGap is the most pods that arrive between two surveys.
-const maxSurveyGap = 512
+// maxRefreshGap is the most pods that arrive between two refreshes.
+const maxRefreshGap = 512
 
-// schedule spaces a strategy's surveys by the pods that it has seen.
-type schedule struct{ seen, next int }
+// refreshTimer spaces a strategy's refreshes by the pods that it has seen.
+type refreshTimer struct{ seen, next int }
 
-func (s *schedule) due() bool { return s.seen >= s.next }
+func (s *refreshTimer) due() bool { return s.seen >= s.next }
 
-// wait puts the next survey this many pods away, or sooner while few have been seen.
-func (s *schedule) wait(pods int) { s.next = s.seen + max(min(pods, s.seen/2, maxSurveyGap), 1) }
+// wait puts the next refresh this many pods away, or sooner while few have been seen.
+func (s *refreshTimer) wait(pods int) { s.next = s.seen + max(min(pods, s.seen/2, maxRefreshGap), 1) }

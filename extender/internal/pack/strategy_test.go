@@ -192,9 +192,9 @@ func BenchmarkDecisionAmong5000Nodes(b *testing.B) {
 			choice(placer, d, nodes)
 		}
 	})
-	b.Run("survey", func(b *testing.B) {
+	b.Run("refresh", func(b *testing.B) {
 		for b.Loop() {
-			placer.search.strategy.(*packer).schedule.next = 0
+			placer.search.strategy.(*packer).refreshTimer.next = 0
 			placer.Survey(slices.Values(nodes))
 		}
 	})

@@ -35,9 +35,9 @@ var kubeletTunables = map[string]string{
 	"kernel/keys/root_maxbytes": "25000000",
 }
 
-// Furnish is called by the process that Run started. It gives the namespaces
+// SetUpRoot is called by the process that Run started. It gives the namespaces
 // what a node needs, keeping the node's files under dir.
-func Furnish(dir string) error {
+func SetUpRoot(dir string) error {
 	if os.Getpid() != 1 {
 		return errors.New("refusing to change mounts outside a sandbox")
 	}

@@ -1,4 +1,5 @@
-// Command dist writes a release into a folder, or sends its images to a registry.
+// Command dist builds what users install (the images, the packaged chart, plain
+// manifests, the kubectl plugin and their checksums), or sends the images to a registry.
 package main
 
 import (
@@ -7,24 +8,23 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
-
-	"github.com/gpuslice/gpuslice/e2e/internal/release"
 )
 
 func main() {
 	dir := flag.String("dir", "dist", "the release's folder")
 	version := flag.String("version", "", "the release's version, as in v1.2.3 (default: the chart's appVersion)")
-	platforms := flag.String("platforms", "linux/amd64 linux/arm64 darwin/amd64 darwin/arm64", "the platforms of the kubectl plugin")
+	platforms := flag.String("platforms", runtime.GOOS+"/"+runtime.GOARCH, "the platforms of the kubectl plugin, split by spaces")
 	registry := flag.String("push", "", "send the folder's images to this registry, and build nothing")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	var err error
 	if *registry != "" {
-		err = release.Push(ctx, *dir, *registry)
+		err = pushImages(ctx, *dir, *registry)
 	} else {
-		err = release.Write(ctx, *dir, *version, strings.Fields(*platforms))
+		err = writeRelease(ctx, *dir, *version, strings.Fields(*platforms))
 	}
 	stop()
 	if err != nil {

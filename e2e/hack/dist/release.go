@@ -1,6 +1,4 @@
-// Package release builds what users install: the images, the packaged chart,
-// plain manifests, the kubectl plugin and their checksums.
-package release
+package main
 
 import (
 	"cmp"
@@ -37,15 +35,20 @@ metadata:
 
 type builder struct{ checkout, dir, version string }
 
-// Write builds a release into dir, which must be empty or absent. An empty
+// writeRelease builds a release into dir, which must be empty or absent. An empty
 // version means the chart's. Platforms, such as darwin/arm64, are the plugin's.
-func Write(ctx context.Context, dir, version string, platforms []string) (err error) {
+func writeRelease(ctx context.Context, dir, version string, platforms []string) (err error) {
 	var b builder
 	if b.checkout, err = tools.Checkout(); err != nil {
 		return err
 	}
 	if b.dir, err = filepath.Abs(dir); err != nil {
 		return err
+	}
+	for _, platform := range platforms {
+		if strings.Count(platform, "/") != 1 {
+			return fmt.Errorf("the platform is %q: write it like linux/amd64", platform)
+		}
 	}
 	if b.version, err = b.resolve(version); err != nil {
 		return err

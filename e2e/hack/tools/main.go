@@ -1,6 +1,6 @@
 // Command tools runs a pinned tool, installing it first if need be:
 //
-//	go run ./e2e/tools golangci-lint run
+//	go run ./e2e/hack/tools golangci-lint run
 package main
 
 import (

@@ -7,33 +7,33 @@ import (
 	"slices"
 )
 
-// The weights of the terms of a node's worth, in cards.
+// The weights of the terms of a node's value, in cards.
 const (
 	balanceWeight  = 0.1
 	fedWeight      = 0.28
 	lastCardWeight = 0.12
 	largePodWeight = 0.4
 	drainingWeight = 0.3
-	cautionWeight  = 0.02
+	headroomWeight = 0.02
 )
 
-// The commonest shapes of pod stand in for the rest, which bounds the time of an appraisal.
+// The commonest shapes of pod stand in for the rest, which bounds the time that valuing a node takes.
 const (
 	maxSmallShapes = 24
 	maxLargeShapes = 16
 )
 
-// vacancy is what a node has free, with its cards summed up.
-type vacancy struct {
+// nodeFree is what a node has free, with its cards summed up.
+type nodeFree struct {
 	host       Host
 	room       float64
 	emptyCards int
-	// kind is that of the first card. A node that mixes kinds is rare, and is only appraised less well.
+	// kind is that of the first card. A node that mixes kinds is rare, and only gets a rougher value.
 	kind int
 }
 
-func (c *census) vacancyOf(n *Node) vacancy {
-	v := vacancy{host: n.host, room: n.room, emptyCards: n.emptyCards, kind: -1}
+func (c *inventory) freeOn(n *Node) nodeFree {
+	v := nodeFree{host: n.host, room: n.room, emptyCards: n.emptyCards, kind: -1}
 	if len(n.cards) > 0 {
 		v.kind = c.find(&n.cards[0])
 	}
@@ -64,27 +64,27 @@ func lesser(a, b float64) float64 {
 }
 
 // copies returns how many of a pod of whole cards fit.
-func (s *shape) copies(v vacancy) float64 {
+func (s *shape) copies(v nodeFree) float64 {
 	if v.emptyCards < s.wholeCards || !s.kinds.has(v.kind) {
 		return 0
 	}
 	return math.Floor(min(float64(v.emptyCards)/float64(s.wholeCards), s.fed(v.host)))
 }
 
-// appraiser gives the part of a node's worth that no single card shows: whether
+// nodeValuer gives the part of a node's value that no single card shows: whether
 // its cards have CPU and memory to go with them, and whether it can take a pod
 // of several whole cards.
-type appraiser struct {
+type nodeValuer struct {
 	// small holds pods of up to one whole card, each weighted by its part of the forecast.
 	small []shape
-	// large holds pods of several whole cards, each weighted by the worth of a place for one.
+	// large holds pods of several whole cards, each weighted by the value of a place for one.
 	large []shape
-	// cardsPerCPUMilli and cardsPerMemoryMiB are the workload's own rates of exchange.
+	// cardsPerCPUMilli and cardsPerMemoryMiB are the ratios in which the workload asks for each.
 	cardsPerCPUMilli, cardsPerMemoryMiB float64
-	caution                             float64
+	headroom                            float64
 }
 
-func newAppraiser(c *census, f *forecast, nodes iter.Seq[*Node]) appraiser {
+func newNodeValuer(c *inventory, f *forecast, nodes iter.Seq[*Node]) nodeValuer {
 	var cpuMilli, memoryMiB float64
 	small, large := make([]expectedPod, 0, len(f.pods)), []expectedPod(nil)
 	for _, e := range f.pods {
@@ -96,10 +96,10 @@ func newAppraiser(c *census, f *forecast, nodes iter.Seq[*Node]) appraiser {
 			small = append(small, e)
 		}
 	}
-	a := appraiser{
-		small:   commonest(small, maxSmallShapes, f.size),
-		large:   commonest(large, maxLargeShapes, f.size),
-		caution: cautionWeight / math.Sqrt(float64(f.observed+1)),
+	a := nodeValuer{
+		small:    commonest(small, maxSmallShapes, f.size),
+		large:    commonest(large, maxLargeShapes, f.size),
+		headroom: headroomWeight / math.Sqrt(float64(f.observed+1)),
 	}
 	if cpuMilli > 0 {
 		a.cardsPerCPUMilli = f.size / cpuMilli
@@ -139,13 +139,13 @@ func commonest(pods []expectedPod, most int, forecastSize float64) []shape {
 // priceLargePods weights each large pod by the square of the pressure on the
 // places that it has left: next to nothing while they are plenty, and more than
 // any other term once they are too few.
-func (a *appraiser) priceLargePods(c *census, nodes iter.Seq[*Node]) {
+func (a *nodeValuer) priceLargePods(c *inventory, nodes iter.Seq[*Node]) {
 	if len(a.large) == 0 {
 		return
 	}
 	var places [maxLargeShapes]float64
 	for n := range nodes {
-		v := c.vacancyOf(n)
+		v := c.freeOn(n)
 		for i := range a.large {
 			places[i] += a.large[i].copies(v)
 		}
@@ -157,14 +157,15 @@ func (a *appraiser) priceLargePods(c *census, nodes iter.Seq[*Node]) {
 	}
 }
 
-func (a *appraiser) worth(v vacancy) float64 {
+func (a *nodeValuer) value(v nodeFree) float64 {
 	if v.room == 0 {
 		// CPU and memory with no card beside them are free for pods that need no GPU.
 		return 0
 	}
 	// Balance: the geometric mean of cards and CPU falls least where the node has
-	// them in the pod's own ratio, so hungry pods go to rich nodes. So for memory.
-	worth := balanceWeight * (math.Sqrt(v.room*float64(v.host.CPUMilli)*a.cardsPerCPUMilli) +
+	// them in the pod's own ratio, so a pod that needs much CPU goes to a node
+	// that has much. The second term does the same for memory.
+	value := balanceWeight * (math.Sqrt(v.room*float64(v.host.CPUMilli)*a.cardsPerCPUMilli) +
 		math.Sqrt(v.room*float64(v.host.MemoryMiB)*a.cardsPerMemoryMiB))
 	var fedRoom, fedAtAll float64
 	for i := range a.small {
@@ -176,18 +177,18 @@ func (a *appraiser) worth(v vacancy) float64 {
 		}
 	}
 	// Fed room: cards beyond what the node's CPU and memory can feed are stranded.
-	worth += fedWeight * fedRoom
-	// Last card: pods come whole, so with too little for one, all is stranded.
-	worth += lastCardWeight * fedAtAll * min(v.room, 1)
+	value += fedWeight * fedRoom
+	// Last card: with too little CPU or memory for even one pod, every card is stranded.
+	value += lastCardWeight * fedAtAll * min(v.room, 1)
 	for i := range a.large {
 		if s := &a.large[i]; s.kinds.has(v.kind) {
-			// Large pods: each place for one counts. So, for less, does a node that
-			// is nearly such a place, since it becomes one when its pods leave.
+			// Large pods: each place for one counts. A node that nearly has such a
+			// place counts a little, since it gets one when its pods leave.
 			nearly := min(v.room/s.size, 1)
-			worth += s.weight * (s.copies(v) + drainingWeight*nearly*nearly)
+			value += s.weight * (s.copies(v) + drainingWeight*nearly*nearly)
 		}
 	}
-	// Caution: a large pod may come though none has yet, so keep empty cards
+	// Headroom: a large pod may come though none has yet, so keep empty cards
 	// together. This fades as the pods seen make that less likely.
-	return worth + a.caution*float64(v.emptyCards*v.emptyCards)
+	return value + a.headroom*float64(v.emptyCards*v.emptyCards)
 }

@@ -1,4 +1,4 @@
-package release
+package main
 
 import (
 	"context"
@@ -17,22 +17,22 @@ import (
 	"github.com/gpuslice/gpuslice/e2e/internal/progress"
 )
 
-// Push sends a release's images to a registry, such as registry.example.com/gpu,
+// pushImages sends a release's images to a registry, such as registry.example.com/gpu,
 // with the credentials that docker or podman has stored.
-func Push(ctx context.Context, dir, registry string) error {
+func pushImages(ctx context.Context, dir, registry string) error {
 	tars, err := filepath.Glob(filepath.Join(dir, "*.tar"))
 	if err != nil || len(tars) == 0 {
 		return fmt.Errorf("%s holds no images: write them with `make dist`", dir)
 	}
 	for _, tar := range tars {
-		if err := push(ctx, tar, strings.TrimSuffix(registry, "/")); err != nil {
+		if err := pushImage(ctx, tar, strings.TrimSuffix(registry, "/")); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func push(ctx context.Context, tar, registry string) error {
+func pushImage(ctx context.Context, tar, registry string) error {
 	open := func() (io.ReadCloser, error) { return os.Open(tar) }
 	manifest, err := tarball.LoadManifest(open)
 	if err != nil {

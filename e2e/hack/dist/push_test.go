@@ -1,4 +1,4 @@
-package release
+package main
 
 import (
 	"io"
@@ -25,7 +25,7 @@ func TestPushKeepsNameAndTagUnderTheRegistry(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	if err := Push(t.Context(), dir, prefix+"/"); err != nil {
+	if err := pushImages(t.Context(), dir, prefix+"/"); err != nil {
 		t.Fatal(err)
 	}
 

@@ -14,7 +14,7 @@ import (
 const levels = 100
 
 // maxKinds bounds the kinds of card that are priced, and with it the time of a
-// survey. The rarest kinds beyond it are filled by best fit.
+// refresh. The rarest kinds beyond it are filled by best fit.
 const maxKinds = 16
 
 // resource is one of the two things that a share takes of a card.
@@ -67,9 +67,9 @@ type kind struct {
 	open [resources][levels + 1]float64
 }
 
-// census is what a cluster has free.
-type census struct {
-	// kinds is sorted by name, so that its order holds from one census to the next.
+// inventory is what a cluster has free.
+type inventory struct {
+	// kinds is sorted by name, so that its order holds from one inventory to the next.
 	kinds []*kind
 	cards int
 	room  float64
@@ -78,8 +78,8 @@ type census struct {
 	meanCardMiB int64
 }
 
-func takeCensus(nodes iter.Seq[*Node]) census {
-	var c census
+func newInventory(nodes iter.Seq[*Node]) inventory {
+	var c inventory
 	var usableMiB, freeMiB int64
 	byName, k := map[kindName]*kind{}, (*kind)(nil)
 	for n := range nodes {
@@ -121,8 +121,8 @@ func takeCensus(nodes iter.Seq[*Node]) census {
 
 // pressure returns demand over supply, for pods that will ask for this part of
 // the free room and have this much of it open to them. The supply is padded, so
-// that the last place for a rare pod is dear but not priceless.
-func (c *census) pressure(part, supply float64) float64 {
+// that the last place for a rare pod has a high but finite price.
+func (c *inventory) pressure(part, supply float64) float64 {
 	const padding = 0.02
 	if c.room == 0 {
 		return 0
@@ -131,7 +131,7 @@ func (c *census) pressure(part, supply float64) float64 {
 }
 
 // find returns the index of a card's kind, or -1.
-func (c *census) find(card *Card) int {
+func (c *inventory) find(card *Card) int {
 	for i, k := range c.kinds {
 		if k.usableMiB == card.UsableMiB && k.wholeOnly == card.WholeOnly && k.model == card.Model {
 			return i

@@ -2,26 +2,26 @@ package pack
 
 import "github.com/gpuslice/gpuslice/api/share"
 
-// maxModelAnswers bounds what a screen remembers, since users write the lists of models.
+// maxModelAnswers bounds the cache of matched models, since users write the lists of models.
 const maxModelAnswers = 4096
 
-// screen says which cards a demand can use at all. It remembers which models
+// eligibility says which cards a demand can use at all. It remembers which models
 // each demand accepts, since matching a name allocates.
-type screen struct {
-	answers map[modelQuestion]bool
+type eligibility struct {
+	answers map[modelKey]bool
 	// A node's cards are nearly always of one model, so the last answer is the next.
-	last       modelQuestion
+	last       modelKey
 	lastAnswer bool
 }
 
-type modelQuestion struct {
+type modelKey struct {
 	models uint64
 	model  string
 }
 
-// obstacle returns what keeps a share off a card for as long as the card stays
-// as it is, whoever else leaves it, with the amounts needed and available.
-func (s *screen) obstacle(d *Demand, card *Card, use share.Use) (cause Cause, need, have int64) {
+// obstacle returns what would keep a share off a card even if all other shares
+// left it, with the amounts needed and available.
+func (s *eligibility) obstacle(d *Demand, card *Card, use share.Use) (cause Cause, need, have int64) {
 	ceiling := &d.limits.Ceiling
 	switch {
 	case !s.accepts(d, card.Model):
@@ -42,22 +42,22 @@ func (s *screen) obstacle(d *Demand, card *Card, use share.Use) (cause Cause, ne
 	return Fits, 0, 0
 }
 
-func (s *screen) accepts(d *Demand, model string) bool {
-	question := modelQuestion{models: d.models, model: model}
+func (s *eligibility) accepts(d *Demand, model string) bool {
+	key := modelKey{models: d.models, model: model}
 	switch {
 	case d.models == 0:
 		return true
-	case question == s.last:
+	case key == s.last:
 		return s.lastAnswer
 	}
-	accepted, known := s.answers[question]
+	accepted, known := s.answers[key]
 	if !known {
 		if s.answers == nil || len(s.answers) >= maxModelAnswers {
-			s.answers = map[modelQuestion]bool{}
+			s.answers = map[modelKey]bool{}
 		}
 		accepted = d.limits.AcceptsModel(model)
-		s.answers[question] = accepted
+		s.answers[key] = accepted
 	}
-	s.last, s.lastAnswer = question, accepted
+	s.last, s.lastAnswer = key, accepted
 	return accepted
 }
