@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
 	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/doctor"
-	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -22,11 +22,11 @@ current namespace, is a dry run.`,
 	}
 	flags := addClusterFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cluster, namespace, err := flags.connect()
+		client, namespace, err := flags.connect()
 		if err != nil {
 			return err
 		}
-		diagnosis, err := examine(cmd.Context(), cluster, namespace)
+		diagnosis, err := examine(cmd.Context(), client, namespace)
 		if err != nil {
 			return err
 		}
@@ -38,17 +38,17 @@ current namespace, is a dry run.`,
 	return cmd
 }
 
-func examine(ctx context.Context, cluster *survey.Cluster, namespace string) (doctor.Diagnosis, error) {
-	snapshot, err := cluster.Snapshot(ctx, "")
+func examine(ctx context.Context, client *cluster.Client, namespace string) (doctor.Diagnosis, error) {
+	snapshot, err := client.Snapshot(ctx, "")
 	switch {
-	case errors.Is(err, survey.ErrNotInstalled):
+	case errors.Is(err, cluster.ErrNotInstalled):
 		return doctor.NotInstalled(), nil
 	case err != nil:
 		return doctor.Diagnosis{}, err
 	case len(snapshot.Gaps) > 0:
 		return doctor.Diagnosis{}, errors.New(snapshot.Gaps[0])
 	}
-	installation, err := cluster.Installation(ctx, namespace)
+	installation, err := client.Installation(ctx, namespace)
 	if err != nil {
 		return doctor.Diagnosis{}, err
 	}

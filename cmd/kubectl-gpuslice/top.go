@@ -24,18 +24,18 @@ gpuslice's namespace.`,
 	flags := addClusterFlags(cmd)
 	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "show the pods of every namespace")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		cluster, namespace, err := flags.connect()
+		client, namespace, err := flags.connect()
 		if err != nil {
 			return err
 		}
 		if *everywhere {
 			namespace = ""
 		}
-		snapshot, err := cluster.Snapshot(cmd.Context(), namespace)
+		snapshot, err := client.Snapshot(cmd.Context(), namespace)
 		if err != nil {
 			return err
 		}
-		cluster.Measure(cmd.Context(), snapshot, func(string) bool { return true })
+		client.Measure(cmd.Context(), snapshot, func(string) bool { return true })
 
 		var top report.Top
 		if !slices.Contains(args, "pods") {

@@ -16,26 +16,26 @@ func newWhyCommand() *cobra.Command {
 	}
 	flags := addClusterFlags(cmd)
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-		cluster, namespace, err := flags.connect()
+		client, namespace, err := flags.connect()
 		if err != nil || len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		return cluster.PodNames(cmd.Context(), namespace), cobra.ShellCompDirectiveNoFileComp
+		return client.PodNames(cmd.Context(), namespace), cobra.ShellCompDirectiveNoFileComp
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		cluster, namespace, err := flags.connect()
+		client, namespace, err := flags.connect()
 		if err != nil {
 			return err
 		}
-		pod, events, err := cluster.Pod(cmd.Context(), namespace, strings.TrimPrefix(args[0], "pod/"))
+		pod, events, err := client.Pod(cmd.Context(), namespace, strings.TrimPrefix(args[0], "pod/"))
 		if err != nil {
 			return err
 		}
-		snapshot, err := cluster.Snapshot(cmd.Context(), namespace)
+		snapshot, err := client.Snapshot(cmd.Context(), namespace)
 		if err != nil {
 			return err
 		}
-		cluster.Measure(cmd.Context(), snapshot, func(node string) bool { return node == pod.Spec.NodeName })
+		client.Measure(cmd.Context(), snapshot, func(node string) bool { return node == pod.Spec.NodeName })
 		return flags.print(cmd, report.Explain(snapshot, pod, events), snapshot.Gaps)
 	}
 	return cmd

@@ -64,7 +64,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: Spec holds an admin's wishes for the node's cards.
+            description: Spec holds what an admin has set for the node's cards.
             properties:
               cordonedCards:
                 description: |-

@@ -17,7 +17,7 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
-	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 	expiryNotice = 7 * 24 * time.Hour
 )
 
-func checkWebhook(c cluster, found *findings) {
+func checkWebhook(c state, found *findings) {
 	checkDeployment(c, found, "webhook", "GPU pods are refused")
 	if len(c.Mutating.Items) == 0 {
 		found.fault("its MutatingWebhookConfiguration is missing, so no pod gets a share", reinstall)
@@ -46,7 +46,7 @@ func checkWebhook(c cluster, found *findings) {
 	}
 }
 
-func unchangedProbe(c cluster) Finding {
+func unchangedProbe(c state) Finding {
 	namespace := labels.Set{corev1.LabelMetadataName: c.Probe.Namespace}
 	for _, configuration := range c.Mutating.Items {
 		for _, hook := range configuration.Webhooks {
@@ -62,7 +62,7 @@ func isUntrusted(err error) bool {
 	return err != nil && (strings.Contains(err.Error(), "x509:") || strings.Contains(err.Error(), "tls:"))
 }
 
-func checkCertificates(c cluster, found *findings) {
+func checkCertificates(c state, found *findings) {
 	const fix = "the webhook renews its certificate and the caBundle while it runs, unless cert-manager was chosen: " +
 		"see the logs of whichever it is, and have GitOps tools ignore the Secret's data and caBundle"
 	if isUntrusted(c.ProbeError) {
@@ -94,7 +94,7 @@ func checkCertificates(c cluster, found *findings) {
 	}
 }
 
-func checkScheduler(c cluster, found *findings) {
+func checkScheduler(c state, found *findings) {
 	component := "scheduler"
 	// Where the cluster's own scheduler serves the profiles, the extender runs alone.
 	if c.deployment("extender") != nil {
@@ -103,21 +103,21 @@ func checkScheduler(c cluster, found *findings) {
 	checkDeployment(c, found, component, "share pods stay Pending")
 }
 
-func (c cluster) deployment(component string) *appsv1.Deployment {
-	i := slices.IndexFunc(c.Deployments.Items, func(d appsv1.Deployment) bool { return d.Labels[survey.ComponentLabel] == component })
+func (c state) deployment(component string) *appsv1.Deployment {
+	i := slices.IndexFunc(c.Deployments.Items, func(d appsv1.Deployment) bool { return d.Labels[cluster.ComponentLabel] == component })
 	if i < 0 {
 		return nil
 	}
 	return &c.Deployments.Items[i]
 }
 
-func checkDeployment(c cluster, found *findings, component, consequence string) {
+func checkDeployment(c state, found *findings, component, consequence string) {
 	d := c.deployment(component)
 	if d == nil {
 		found.fault("its Deployment is missing, so "+consequence, reinstall)
 		return
 	}
-	look := fmt.Sprintf("see why with `kubectl describe pods -n %s -l %s=%s`", d.Namespace, survey.ComponentLabel, component)
+	look := fmt.Sprintf("see why with `kubectl describe pods -n %s -l %s=%s`", d.Namespace, cluster.ComponentLabel, component)
 	switch ready, want := d.Status.ReadyReplicas, *d.Spec.Replicas; {
 	case want == 0:
 		found.fault("it is scaled to zero, so "+consequence, fmt.Sprintf("kubectl scale deployment -n %s %s --replicas=2", d.Namespace, d.Name))
@@ -128,7 +128,7 @@ func checkDeployment(c cluster, found *findings, component, consequence string) 
 	}
 }
 
-func checkPolicies(c cluster, found *findings) {
+func checkPolicies(c state, found *findings) {
 	for _, policy := range c.Policies.Items {
 		if valid := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.GPUPolicyValid); valid != nil && valid.Status == metav1.ConditionFalse {
 			found.fault(fmt.Sprintf("GPUPolicy %s/%s is invalid: %s", policy.Namespace, policy.Name, valid.Message),

@@ -7,8 +7,8 @@ import (
 	"io"
 	"slices"
 
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
 	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/report"
-	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
 )
 
 // Severity says how bad a finding is.
@@ -39,10 +39,10 @@ type Diagnosis struct {
 	Checks []Check `json:"checks"`
 }
 
-// cluster is all that the checks may look at.
-type cluster struct {
-	*survey.Snapshot
-	*survey.Installation
+// state is all that the checks may look at.
+type state struct {
+	*cluster.Snapshot
+	*cluster.Installation
 }
 
 type findings []Finding
@@ -51,11 +51,11 @@ func (f *findings) fault(problem, fix string) { *f = append(*f, Finding{Fault, p
 func (f *findings) warn(problem, fix string)  { *f = append(*f, Finding{Warning, problem, fix}) }
 
 // Examine runs every check.
-func Examine(snapshot *survey.Snapshot, installation *survey.Installation) Diagnosis {
+func Examine(snapshot *cluster.Snapshot, installation *cluster.Installation) Diagnosis {
 	var d Diagnosis
 	for _, check := range []struct {
 		name string
-		run  func(cluster, *findings)
+		run  func(state, *findings)
 	}{
 		{"webhook", checkWebhook},
 		{"certificates", checkCertificates},
@@ -69,7 +69,7 @@ func Examine(snapshot *survey.Snapshot, installation *survey.Installation) Diagn
 		{"pods", checkPods},
 	} {
 		found := findings{}
-		check.run(cluster{snapshot, installation}, &found)
+		check.run(state{snapshot, installation}, &found)
 		d.Checks = append(d.Checks, Check{Name: check.name, Findings: found})
 	}
 	return d

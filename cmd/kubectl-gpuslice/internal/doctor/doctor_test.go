@@ -11,12 +11,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuslice/gpuslice/api/share"
-	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
 )
 
 func deployment(component string, want, ready int32) appsv1.Deployment {
 	return appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{survey.ComponentLabel: component}},
+		ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{cluster.ComponentLabel: component}},
 		Spec:       appsv1.DeploymentSpec{Replicas: &want},
 		Status:     appsv1.DeploymentStatus{ReadyReplicas: ready},
 	}
@@ -24,10 +24,10 @@ func deployment(component string, want, ready int32) appsv1.Deployment {
 
 func TestAnExtenderOfItsOwnStandsInForTheChartsScheduler(t *testing.T) {
 	for ready, faults := range map[int32]int{2: 0, 0: 1} {
-		in := &survey.Installation{}
+		in := &cluster.Installation{}
 		in.Deployments.Items = []appsv1.Deployment{deployment("scheduler", 0, 0), deployment("extender", 2, ready)}
 		var found findings
-		if checkScheduler(cluster{Installation: in}, &found); len(found) != faults {
+		if checkScheduler(state{Installation: in}, &found); len(found) != faults {
 			t.Errorf("with %d extenders ready, got %v, want %d faults", ready, found, faults)
 		}
 	}
@@ -35,14 +35,14 @@ func TestAnExtenderOfItsOwnStandsInForTheChartsScheduler(t *testing.T) {
 
 // The faults are planted in a real cluster by e2e/install. These must not be taken for faults.
 func TestWebhookWarningsAreNoFaults(t *testing.T) {
-	for problem, plant := range map[string]func(*survey.Installation){
-		"1 of 2 replicas are ready":                                func(in *survey.Installation) { in.Deployments.Items[0].Status.ReadyReplicas = 1 },
-		"a trial pod was refused, so admission is untested: quota": func(in *survey.Installation) { in.ProbeError = errors.New("quota") },
-		"namespace kube-system is excluded, so admission is untested": func(in *survey.Installation) {
+	for problem, plant := range map[string]func(*cluster.Installation){
+		"1 of 2 replicas are ready":                                func(in *cluster.Installation) { in.Deployments.Items[0].Status.ReadyReplicas = 1 },
+		"a trial pod was refused, so admission is untested: quota": func(in *cluster.Installation) { in.ProbeError = errors.New("quota") },
+		"namespace kube-system is excluded, so admission is untested": func(in *cluster.Installation) {
 			in.Probe = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system"}}
 		},
 	} {
-		in := &survey.Installation{Probe: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{share.LimitsAnnotation: "{}"}}}}
+		in := &cluster.Installation{Probe: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{share.LimitsAnnotation: "{}"}}}}
 		in.Deployments.Items = []appsv1.Deployment{deployment("webhook", 2, 2)}
 		in.Validating.Items = make([]admissionregistrationv1.ValidatingWebhookConfiguration, 1)
 		in.Mutating.Items = []admissionregistrationv1.MutatingWebhookConfiguration{{Webhooks: []admissionregistrationv1.MutatingWebhook{{
@@ -51,7 +51,7 @@ func TestWebhookWarningsAreNoFaults(t *testing.T) {
 		plant(in)
 
 		var found findings
-		checkWebhook(cluster{Installation: in}, &found)
+		checkWebhook(state{Installation: in}, &found)
 		withoutFix := cmp.Transformer("", func(f Finding) string { return string(f.Severity) + ": " + f.Problem })
 		if diff := cmp.Diff(findings{{Severity: Warning, Problem: problem}}, found, withoutFix); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)

@@ -9,10 +9,11 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
-	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
+	"github.com/gpuslice/gpuslice/extender/capacity"
 )
 
-func checkAgents(c cluster, found *findings) {
+func checkAgents(c state, found *findings) {
 	if len(c.DaemonSets.Items) == 0 {
 		found.fault("the DaemonSet is missing, so no limit is held", reinstall)
 	}
@@ -22,20 +23,20 @@ func checkAgents(c cluster, found *findings) {
 	served := map[string]bool{}
 	for i := range c.Pods {
 		pod := &c.Pods[i]
-		if ready := survey.Condition(pod, corev1.PodReady); survey.IsAgent(pod) && ready != nil && ready.Status == corev1.ConditionTrue {
+		if ready := cluster.Condition(pod, corev1.PodReady); cluster.IsAgent(pod) && ready != nil && ready.Status == corev1.ConditionTrue {
 			served[pod.Spec.NodeName] = true
 		}
 	}
 	for _, node := range c.Nodes.Items {
 		if !served[node.Name] {
 			found.fault(fmt.Sprintf("node %s has no ready agent, so its limits are not held", node.Name),
-				"see `kubectl describe daemonset,pods -A -l app.kubernetes.io/name=gpuslice,"+survey.ComponentLabel+"=agent`, "+
+				"see `kubectl describe daemonset,pods -A -l app.kubernetes.io/name=gpuslice,"+cluster.ComponentLabel+"=agent`, "+
 					"the chart's agent.nodeSelector, and that the namespace allows privileged pods")
 		}
 	}
 }
 
-func checkHandOver(c cluster, found *findings) {
+func checkHandOver(c state, found *findings) {
 	conditions := map[string]*metav1.Condition{}
 	for _, node := range c.GPUNodes {
 		conditions[node.Name] = meta.FindStatusCondition(node.Status.Conditions, v1alpha1.GPUNodeReady)
@@ -54,20 +55,20 @@ func checkHandOver(c cluster, found *findings) {
 	}
 }
 
-func checkRivals(c cluster, found *findings) {
+func checkRivals(c state, found *findings) {
 	for _, node := range c.Nodes.Items {
-		if offered := node.Status.Allocatable.Name(share.ResourceNVIDIA, ""); !offered.IsZero() {
-			found.fault(fmt.Sprintf("a device plugin hands out the cards of node %s too, as %s", node.Name, share.ResourceNVIDIA),
+		if resource, offered := share.DevicePluginResource(node.Status.Allocatable); offered {
+			found.fault(fmt.Sprintf("a device plugin hands out the cards of node %s too, as %s", node.Name, resource),
 				fmt.Sprintf("take that plugin off the node; with the GPU Operator: kubectl label node %s nvidia.com/gpu.deploy.device-plugin=false --overwrite", node.Name))
 		}
 	}
 }
 
-func cardName(card survey.Card) string {
+func cardName(card capacity.Card) string {
 	return fmt.Sprintf("card %d of node %s", card.Index, card.Node)
 }
 
-func checkCards(c cluster, found *findings) {
+func checkCards(c state, found *findings) {
 	for _, card := range c.Cards() {
 		switch card.State {
 		case v1alpha1.CardUnhealthy:
@@ -75,7 +76,7 @@ func checkCards(c cluster, found *findings) {
 		case v1alpha1.CardUnsupported:
 			found.warn(cardName(card)+" is not offered", card.Message)
 		case v1alpha1.CardReady:
-			if card.Booked.MemoryMiB > card.UsableMemoryMiB || card.Booked.ComputeMilli > share.WholeCompute {
+			if card.Overbooked {
 				found.fault(fmt.Sprintf("%s is overbooked: %d of %d MiB, %d%% compute", cardName(card), card.Booked.MemoryMiB, card.UsableMemoryMiB, card.Booked.ComputeMilli/10),
 					"delete one of its pods, which `kubectl gpuslice top -A` lists")
 			}
@@ -86,7 +87,7 @@ func checkCards(c cluster, found *findings) {
 	}
 }
 
-func checkLevels(c cluster, found *findings) {
+func checkLevels(c state, found *findings) {
 	for _, card := range c.Cards() {
 		if card.State != v1alpha1.CardReady {
 			continue

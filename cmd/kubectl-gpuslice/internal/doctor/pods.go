@@ -8,32 +8,32 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuslice/gpuslice/api/share"
-	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
 )
 
-// schedulerPatience is how long a pod may wait before some scheduler should have looked at it.
-const schedulerPatience = 15 * time.Second
+// schedulerTimeout is how long a pod may wait before some scheduler should have looked at it.
+const schedulerTimeout = 15 * time.Second
 
-func checkPods(c cluster, found *findings) {
+func checkPods(c state, found *findings) {
 	for i := range c.Pods {
 		pod := &c.Pods[i]
 		name := fmt.Sprintf("pod %s/%s", pod.Namespace, pod.Name)
 		_, admitted := pod.Annotations[share.LimitsAnnotation]
 		switch {
 		case pod.DeletionTimestamp != nil:
-		case !admitted && survey.AsksForShare(pod):
+		case !admitted && share.Requested(pod):
 			found.fault(name+" asks for a share but missed the webhook, so it has no card and no limit",
 				"create it again, in a namespace that is not in the chart's webhook.excludedNamespaces")
-		case admitted && pod.Spec.NodeName != "" && len(survey.Allocation(pod).Containers) == 0:
+		case admitted && pod.Spec.NodeName != "" && len(cluster.Allocation(pod).Containers) == 0:
 			found.fault(name+" was bound by something other than gpuslice's scheduler, so it has no card", "create it again, and leave its binding to gpuslice")
-		case (admitted || strings.HasPrefix(pod.Spec.SchedulerName, share.ProfilePack)) && isOverlooked(pod, c.Now):
+		case (admitted || strings.HasPrefix(pod.Spec.SchedulerName, share.ProfilePack)) && isUnseenByScheduler(pod, c.Now):
 			found.fault(fmt.Sprintf("no scheduler has looked at %s, which names %q", name, pod.Spec.SchedulerName),
 				fmt.Sprintf("get that scheduler running, or create the pod again with schedulerName %s or %s", share.ProfilePack, share.ProfileSpread))
 		}
 	}
 }
 
-// isOverlooked relies on a scheduler, and on the API server for a gated pod, setting PodScheduled.
-func isOverlooked(pod *corev1.Pod, now time.Time) bool {
-	return pod.Spec.NodeName == "" && survey.Condition(pod, corev1.PodScheduled) == nil && now.Sub(pod.CreationTimestamp.Time) > schedulerPatience
+// isUnseenByScheduler relies on a scheduler, and on the API server for a gated pod, setting PodScheduled.
+func isUnseenByScheduler(pod *corev1.Pod, now time.Time) bool {
+	return pod.Spec.NodeName == "" && cluster.Condition(pod, corev1.PodScheduled) == nil && now.Sub(pod.CreationTimestamp.Time) > schedulerTimeout
 }

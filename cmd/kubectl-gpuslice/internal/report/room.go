@@ -6,15 +6,17 @@ import (
 	"slices"
 
 	"github.com/gpuslice/gpuslice/api/share"
-	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+	"github.com/gpuslice/gpuslice/extender/capacity"
 )
 
 // Room says how near one container comes to fitting. It looks at cards alone:
 // taints, affinity and the node's CPU are in the scheduler's own message.
 type Room struct {
 	Container string `json:"container"`
-	// Best is absent if no node offers enough cards of an accepted model.
+	// Best is absent if no node offers enough cards that the container may use.
 	Best *Candidate `json:"best,omitempty"`
+	// Reason says why there is no Best, if cards of an accepted model are on offer.
+	Reason string `json:"reason,omitempty"`
 }
 
 // Candidate is the card that decides whether a container fits on a node: for a
@@ -29,32 +31,31 @@ type Candidate struct {
 	lack float64
 }
 
-func room(cards []survey.Card, limits *share.Limits) []Room {
-	var rooms []Room
-	for _, container := range limits.Containers {
-		byNode := map[string][]Candidate{}
-		for _, card := range cards {
-			if card.Withheld == "" && limits.AcceptsModel(card.Model) {
-				byNode[card.Node] = append(byNode[card.Node], candidate(card, container.Share))
-			}
+func room(nodes [][]capacity.Card, limits *share.Limits, container share.ContainerLimits) Room {
+	r := Room{Container: container.Name}
+	for _, cards := range nodes {
+		eligible, reason := capacity.Eligible(cards, *limits, container)
+		r.Reason = cmp.Or(r.Reason, reason)
+		if len(eligible) < container.Cards {
+			continue
 		}
-		r := Room{Container: container.Name}
-		for _, candidates := range byNode {
-			if len(candidates) < container.Cards {
-				continue
-			}
-			slices.SortFunc(candidates, nearer)
-			if deciding := candidates[container.Cards-1]; r.Best == nil || nearer(deciding, *r.Best) < 0 {
-				r.Best = &deciding
-			}
+		candidates := make([]Candidate, len(eligible))
+		for i, card := range eligible {
+			candidates[i] = candidate(card, container.Share)
 		}
-		rooms = append(rooms, r)
+		slices.SortFunc(candidates, nearer)
+		if deciding := candidates[container.Cards-1]; r.Best == nil || nearer(deciding, *r.Best) < 0 {
+			r.Best = &deciding
+		}
 	}
-	return rooms
+	if r.Best != nil {
+		r.Reason = ""
+	}
+	return r
 }
 
-func candidate(card survey.Card, s share.Share) Candidate {
-	need, free := s.On(card.UsableMemoryMiB), card.Free()
+func candidate(card capacity.Card, s share.Share) Candidate {
+	need, free := s.On(card.UsableMemoryMiB), card.Free
 	short := share.Use{MemoryMiB: max(0, need.MemoryMiB-free.MemoryMiB), ComputeMilli: max(0, need.ComputeMilli-free.ComputeMilli)}
 	return Candidate{
 		Node: card.Node, Index: card.Index, Model: card.Model, Free: free, Shortfall: short,
@@ -68,7 +69,7 @@ func nearer(a, b Candidate) int {
 
 func (r Room) lines() []string {
 	if r.Best == nil {
-		return []string{r.Container + ": no node offers enough cards of a model that the pod accepts; see `kubectl gpuslice top cards`"}
+		return []string{r.Container + ": " + cmp.Or(r.Reason, "no node offers enough cards of a model that the pod accepts") + "; see `kubectl gpuslice top cards`"}
 	}
 	verdict := "  that is short by " + amount(r.Best.Shortfall)
 	if r.Best.Shortfall == (share.Use{}) {

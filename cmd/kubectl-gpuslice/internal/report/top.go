@@ -14,7 +14,7 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
-	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
 )
 
 // Top sets what is booked against what is used.
@@ -35,18 +35,18 @@ type CardRow struct {
 	ForeignMemoryMiB int64     `json:"foreignMemoryMiB,omitempty"`
 	Booked           share.Use `json:"booked"`
 	// Used is absent where the agent didn't answer.
-	Used *survey.Reading `json:"used,omitempty"`
+	Used *cluster.Reading `json:"used,omitempty"`
 }
 
 // ShareRow is one container on one of its cards.
 type ShareRow struct {
-	Namespace string          `json:"namespace"`
-	Pod       string          `json:"pod"`
-	Container string          `json:"container"`
-	Node      string          `json:"node"`
-	UUID      string          `json:"uuid"`
-	Booked    share.Use       `json:"booked"`
-	Used      *survey.Reading `json:"used,omitempty"`
+	Namespace string           `json:"namespace"`
+	Pod       string           `json:"pod"`
+	Container string           `json:"container"`
+	Node      string           `json:"node"`
+	UUID      string           `json:"uuid"`
+	Booked    share.Use        `json:"booked"`
+	Used      *cluster.Reading `json:"used,omitempty"`
 	// Card is absent where the card is no longer published.
 	Card *CardFacts `json:"card,omitempty"`
 }
@@ -61,19 +61,19 @@ type CardFacts struct {
 }
 
 // Cards lists every card.
-func Cards(s *survey.Snapshot) []CardRow {
+func Cards(s *cluster.Snapshot) []CardRow {
 	rows := []CardRow{}
 	for _, c := range s.Cards() {
 		rows = append(rows, CardRow{
 			Node: c.Node, Index: c.Index, UUID: c.UUID, Model: c.Model, State: cmp.Or(c.Withheld, string(c.State)), Pods: c.Pods,
-			UsableMemoryMiB: c.UsableMemoryMiB, ForeignMemoryMiB: c.ForeignMemoryMiB, Booked: c.Booked, Used: s.Usage[survey.Subject{UUID: c.UUID}],
+			UsableMemoryMiB: c.UsableMemoryMiB, ForeignMemoryMiB: c.ForeignMemoryMiB, Booked: c.Booked, Used: s.Usage[cluster.Subject{UUID: c.UUID}],
 		})
 	}
 	return rows
 }
 
 // Shares lists the shares of the given pods.
-func Shares(s *survey.Snapshot, pods []corev1.Pod) []ShareRow {
+func Shares(s *cluster.Snapshot, pods []corev1.Pod) []ShareRow {
 	facts := map[string]*CardFacts{}
 	for _, node := range s.GPUNodes {
 		for _, c := range node.Status.Cards {
@@ -83,9 +83,9 @@ func Shares(s *survey.Snapshot, pods []corev1.Pod) []ShareRow {
 	rows := []ShareRow{}
 	for i := range pods {
 		pod := &pods[i]
-		for _, container := range survey.Allocation(pod).Containers {
+		for _, container := range cluster.Allocation(pod).Containers {
 			for _, grant := range container.Cards {
-				subject := survey.Subject{Namespace: pod.Namespace, Pod: pod.Name, Container: container.Name, UUID: grant.UUID}
+				subject := cluster.Subject{Namespace: pod.Namespace, Pod: pod.Name, Container: container.Name, UUID: grant.UUID}
 				rows = append(rows, ShareRow{
 					Namespace: pod.Namespace, Pod: pod.Name, Container: container.Name, Node: pod.Spec.NodeName,
 					UUID: grant.UUID, Booked: grant.Use, Used: containerReading(s.Usage, subject), Card: facts[grant.UUID],
@@ -97,7 +97,7 @@ func Shares(s *survey.Snapshot, pods []corev1.Pod) []ShareRow {
 }
 
 // containerReading joins a container's use of one card with its counters, which are not by card.
-func containerReading(usage survey.Usage, subject survey.Subject) *survey.Reading {
+func containerReading(usage cluster.Usage, subject cluster.Subject) *cluster.Reading {
 	onCard := usage[subject]
 	if onCard == nil {
 		return nil
@@ -152,9 +152,9 @@ func (t Top) Print(out io.Writer) {
 }
 
 // reading returns a reading and its two figures as text, with "?" where there is none.
-func reading(r *survey.Reading) (value survey.Reading, memory, compute string) {
+func reading(r *cluster.Reading) (value cluster.Reading, memory, compute string) {
 	if r == nil {
-		return survey.Reading{}, "?", "?"
+		return cluster.Reading{}, "?", "?"
 	}
 	return *r, fmt.Sprint(r.MemoryMiB), fmt.Sprint(r.ComputePercent)
 }

@@ -12,7 +12,8 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
-	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
+	"github.com/gpuslice/gpuslice/extender/capacity"
 )
 
 // Why is all that gpuslice knows about one pod.
@@ -32,7 +33,7 @@ type Why struct {
 }
 
 // Explain reports on a pod, given the Events about it.
-func Explain(s *survey.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
+func Explain(s *cluster.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
 	why := Why{Namespace: pod.Namespace, Pod: pod.Name, Summary: summary(pod), Shares: Shares(s, []corev1.Pod{*pod}), Warnings: warnings(pod, events)}
 	for change := range strings.Lines(pod.Annotations[share.ChangesAnnotation]) {
 		why.Changes = append(why.Changes, strings.TrimSpace(change))
@@ -44,9 +45,12 @@ func Explain(s *survey.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
 	case limits != nil:
 		why.Limits = limits
 		if pod.Spec.NodeName == "" && s.AllPods {
-			why.Room = room(s.Cards(), limits)
+			nodes := capacity.Cards(s.GPUNodes, s.Pods)
+			for _, container := range limits.Containers {
+				why.Room = append(why.Room, room(nodes, limits, container))
+			}
 		}
-	case survey.AsksForShare(pod):
+	case share.Requested(pod):
 		why.Warnings = append(why.Warnings, "It asks for a share but missed the webhook, so it gets no card. "+
 			"Check that its namespace is not excluded and that `kubectl gpuslice doctor` passes, then create it again.")
 	}
@@ -54,7 +58,7 @@ func Explain(s *survey.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
 }
 
 func summary(pod *corev1.Pod) string {
-	scheduled := survey.Condition(pod, corev1.PodScheduled)
+	scheduled := cluster.Condition(pod, corev1.PodScheduled)
 	switch {
 	case pod.Spec.NodeName != "" && pod.Status.Message != "":
 		return fmt.Sprintf("%s on node %s: %s", pod.Status.Phase, pod.Spec.NodeName, pod.Status.Message)

@@ -1,10 +1,11 @@
-// Package survey reads what a cluster knows about its GPUs into plain values.
-package survey
+// Package cluster reads what a cluster knows about its GPUs into plain values.
+package cluster
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/extender/capacity"
 )
 
 const pageSize = 1000
@@ -39,14 +41,19 @@ type Snapshot struct {
 	Gaps []string
 }
 
-// Cluster is a connection to an API server.
-type Cluster struct {
+// Cards returns every card with its bookings, by node and index.
+func (s *Snapshot) Cards() []capacity.Card {
+	return slices.Concat(capacity.Cards(s.GPUNodes, s.Pods)...)
+}
+
+// Client is a connection to an API server.
+type Client struct {
 	client    client.Client
 	clientset kubernetes.Interface
 }
 
 // Connect prepares a connection. Each request has 30 seconds unless the configuration says otherwise.
-func Connect(config *rest.Config) (*Cluster, error) {
+func Connect(config *rest.Config) (*Client, error) {
 	config = rest.CopyConfig(config)
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
 	if config.Timeout == 0 {
@@ -61,12 +68,12 @@ func Connect(config *rest.Config) (*Cluster, error) {
 		return nil, err
 	}
 	clientset, err := kubernetes.NewForConfig(config)
-	return &Cluster{client: c, clientset: clientset}, err
+	return &Client{client: c, clientset: clientset}, err
 }
 
 // Snapshot reads the cards and the pods. A user who may not see the whole
 // cluster gets the pods of the given namespace, and the rest as Gaps.
-func (c *Cluster) Snapshot(ctx context.Context, namespace string) (*Snapshot, error) {
+func (c *Client) Snapshot(ctx context.Context, namespace string) (*Snapshot, error) {
 	s := &Snapshot{Now: time.Now(), AllPods: true}
 	var gpuNodes v1alpha1.GPUNodeList
 	switch err := c.client.List(ctx, &gpuNodes); {
@@ -88,7 +95,7 @@ func (c *Cluster) Snapshot(ctx context.Context, namespace string) (*Snapshot, er
 	return s, err
 }
 
-func (c *Cluster) livePods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
+func (c *Client) livePods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
 	live := fields.AndSelectors(
 		fields.OneTermNotEqualSelector("status.phase", string(corev1.PodSucceeded)),
 		fields.OneTermNotEqualSelector("status.phase", string(corev1.PodFailed)))
@@ -110,7 +117,7 @@ func (c *Cluster) livePods(ctx context.Context, namespace string) ([]corev1.Pod,
 }
 
 // Pod reads one pod, ended or not, and the Events about it if the user may see them.
-func (c *Cluster) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, []corev1.Event, error) {
+func (c *Client) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, []corev1.Event, error) {
 	var pod corev1.Pod
 	if err := c.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &pod); err != nil {
 		return nil, nil, err
@@ -124,7 +131,7 @@ func (c *Cluster) Pod(ctx context.Context, namespace, name string) (*corev1.Pod,
 }
 
 // PodNames lists a namespace's pods, or none if they cannot be read.
-func (c *Cluster) PodNames(ctx context.Context, namespace string) []string {
+func (c *Client) PodNames(ctx context.Context, namespace string) []string {
 	var pods metav1.PartialObjectMetadataList
 	pods.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
 	if c.client.List(ctx, &pods, client.InNamespace(namespace)) != nil {

@@ -1,4 +1,4 @@
-package survey
+package cluster
 
 import (
 	"context"
@@ -52,7 +52,7 @@ func IsAgent(pod *corev1.Pod) bool {
 
 // Measure fills in the snapshot's Usage from the agents of the wanted nodes,
 // through the API server. Agents that don't answer become a gap.
-func (c *Cluster) Measure(ctx context.Context, s *Snapshot, wanted func(node string) bool) {
+func (c *Client) Measure(ctx context.Context, s *Snapshot, wanted func(node string) bool) {
 	s.Usage = Usage{}
 	var mu sync.Mutex
 	var silent int
@@ -80,7 +80,7 @@ func (c *Cluster) Measure(ctx context.Context, s *Snapshot, wanted func(node str
 	}
 }
 
-func (c *Cluster) scrape(ctx context.Context, agent *corev1.Pod) (model.Vector, error) {
+func (c *Client) scrape(ctx context.Context, agent *corev1.Pod) (model.Vector, error) {
 	ctx, cancel := context.WithTimeout(ctx, scrapeTimeout)
 	defer cancel()
 	var port string

@@ -1,4 +1,4 @@
-package survey
+package cluster
 
 import (
 	"context"
@@ -30,7 +30,7 @@ type Installation struct {
 
 // Installation reads the chart's objects, and tries a share pod in the given
 // namespace as a dry run. It needs to read the whole cluster.
-func (c *Cluster) Installation(ctx context.Context, namespace string) (*Installation, error) {
+func (c *Client) Installation(ctx context.Context, namespace string) (*Installation, error) {
 	ours := client.MatchingLabels{nameLabel: "gpuslice"}
 	in := &Installation{Probe: probePod(namespace)}
 	in.ProbeError = c.client.Create(ctx, in.Probe, client.DryRunAll)

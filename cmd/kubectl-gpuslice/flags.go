@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
 	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/report"
-	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/survey"
 )
 
 // clusterFlags are the flags of every command that reads a cluster.
@@ -33,7 +33,7 @@ func addClusterFlags(cmd *cobra.Command) *clusterFlags {
 }
 
 // connect returns the cluster and the namespace that the flags and the kubeconfig select.
-func (f *clusterFlags) connect() (*survey.Cluster, string, error) {
+func (f *clusterFlags) connect() (*cluster.Client, string, error) {
 	if f.output != "" && f.output != "json" {
 		return nil, "", fmt.Errorf("--output is %q: use json, or leave it out for text", f.output)
 	}
@@ -45,8 +45,8 @@ func (f *clusterFlags) connect() (*survey.Cluster, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	cluster, err := survey.Connect(config)
-	return cluster, namespace, err
+	client, err := cluster.Connect(config)
+	return client, namespace, err
 }
 
 // print writes a result, and on standard error what it had to leave out.
