@@ -82,7 +82,7 @@ func (c *Cluster) Place(pod Pod) (Placement, error) {
 		return Placement{}, fmt.Errorf("pod %q: %w", pod.Name, err)
 	}
 	c.placer.Observe(d)
-	c.placer.Survey(slices.Values(c.nodes))
+	c.placer.Refresh(slices.Values(c.nodes))
 	best := c.placer.Best(d, c.nodes)
 	if best < 0 {
 		return Placement{}, nil

@@ -230,7 +230,7 @@ func TestRefusalsSayWhyAndWhetherPreemptionCouldHelp(t *testing.T) {
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			got := newPlacer(t, BestFit).Judge(tt.pod.demand(), tt.node)
+			got := newPlacer(t, BestFit).Evaluate(tt.pod.demand(), tt.node)
 			if got.String() != tt.want || got.Resolvable != tt.resolvable {
 				t.Errorf("got %q, resolvable %t\nwant %q, resolvable %t", got, got.Resolvable, tt.want, tt.resolvable)
 			}

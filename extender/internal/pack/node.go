@@ -160,7 +160,7 @@ func (n *Node) shifted(p Placement, sign int64) *Node {
 	return NewNode(cards, n.host.Minus(Host{CPUMilli: sign * p.host.CPUMilli, MemoryMiB: sign * p.host.MemoryMiB}))
 }
 
-// hashSeed keys the hashes by which verdicts are cached. No decision depends on its value.
+// hashSeed keys the hashes by which evaluations are cached. No decision depends on its value.
 var hashSeed = maphash.MakeSeed()
 
 func newHash() maphash.Hash {

@@ -15,11 +15,11 @@ type Placer struct {
 	memo  []memoEntry
 }
 
-// Verdict is a node's answer to a demand: a refusal, or else a score.
-type Verdict struct {
+// Evaluation is a node's answer to a demand: a refusal, or else a score.
+type Evaluation struct {
 	Refusal
 	// Score is higher for a better node. Scores compare only between the
-	// verdicts on one demand. Break ties in a fixed order, such as by node
+	// evaluations on one demand. Break ties in a fixed order, such as by node
 	// name: random ties scatter pods over equal nodes.
 	Score float64
 }
@@ -34,31 +34,31 @@ type Placement struct {
 	host   Host
 }
 
-// memoSize is the number of verdicts that are kept. It holds a few shapes of
+// memoSize is the number of evaluations that are kept. It holds a few shapes of
 // pod on the largest cluster, in about 4 MiB.
 const memoSize = 1 << 16
 
 type memoEntry struct {
-	key     uint64
-	verdict Verdict
+	key        uint64
+	evaluation Evaluation
 }
 
 // Observe tells the strategy of one pod: call it once for each that arrives,
 // and after a restart for each that runs.
 func (p *Placer) Observe(d *Demand) { p.search.strategy.observe(d) }
 
-// Survey lets the strategy look at the whole cluster. Call it before each
+// Refresh lets the strategy look at the whole cluster. Call it before each
 // decision: it walks nodes only once enough pods have been observed since the
 // last walk, and otherwise returns at once.
-func (p *Placer) Survey(nodes iter.Seq[*Node]) {
+func (p *Placer) Refresh(nodes iter.Seq[*Node]) {
 	if p.search.strategy.refresh(nodes) {
 		p.epoch++
 	}
 }
 
-// Judge says whether the demand fits on the node's cards, and how well. It does
+// Evaluate says whether the demand fits on the node's cards, and how well. It does
 // not allocate, and remembers its answer for nodes in the same state.
-func (p *Placer) Judge(d *Demand, n *Node) Verdict {
+func (p *Placer) Evaluate(d *Demand, n *Node) Evaluation {
 	if p.memo == nil {
 		p.memo = make([]memoEntry, memoSize)
 	}
@@ -67,12 +67,12 @@ func (p *Placer) Judge(d *Demand, n *Node) Verdict {
 	key := n.state ^ (d.shape+p.epoch)*oddMixer
 	entry := &p.memo[key%memoSize]
 	if entry.key != key {
-		*entry = memoEntry{key: key, verdict: Verdict{Refusal: p.search.fit(d, n)}}
-		if !entry.verdict.Refused() {
-			entry.verdict.Score = p.search.strategy.nodeScore(n, d, p.search.peak)
+		*entry = memoEntry{key: key, evaluation: Evaluation{Refusal: p.search.fit(d, n)}}
+		if !entry.evaluation.Refused() {
+			entry.evaluation.Score = p.search.strategy.nodeScore(n, d, p.search.peak)
 		}
 	}
-	return entry.verdict
+	return entry.evaluation
 }
 
 // Best stands in for the scheduler in a simulation: it returns the index of the best of the
@@ -88,7 +88,7 @@ func (p *Placer) Best(d *Demand, nodes []*Node) int {
 			continue
 		}
 		*slot = n.state
-		if v := p.Judge(d, n); !v.Refused() && (best < 0 || v.Score > bestScore) {
+		if v := p.Evaluate(d, n); !v.Refused() && (best < 0 || v.Score > bestScore) {
 			best, bestScore = i, v.Score
 		}
 	}

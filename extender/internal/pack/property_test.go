@@ -145,13 +145,13 @@ func TestNoPlacementOverbooksACard(t *testing.T) {
 				p, at := randomPod(r), r.IntN(len(nodes))
 				d, n := p.demand(), nodes[at]
 				placer.Observe(d)
-				placer.Survey(slices.Values(nodes))
+				placer.Refresh(slices.Values(nodes))
 				if got, want := placer.Best(d, nodes), choice(placer, d, nodes); got != want {
 					t.Fatalf("Best gives node %d, and judging each gives %d", got, want)
 				}
 				got, refusal := placer.Place(d, n)
-				if v := placer.Judge(d, n); v.Refusal != refusal || !(v.Score > -1e6 && v.Score < 1e6) {
-					t.Fatalf("Judge gives %q with the score %v, and Place gives %q", v, v.Score, refusal)
+				if v := placer.Evaluate(d, n); v.Refusal != refusal || !(v.Score > -1e6 && v.Score < 1e6) {
+					t.Fatalf("Evaluate gives %q with the score %v, and Place gives %q", v, v.Score, refusal)
 				}
 				if refusal.Refused() {
 					nodes[at] = oneOf(r, n, randomNode(r, 8))

@@ -11,10 +11,10 @@ import (
 
 // choice returns the index of the node that a placer prefers.
 func choice(p *Placer, d *Demand, nodes []*Node) int {
-	p.Survey(slices.Values(nodes))
+	p.Refresh(slices.Values(nodes))
 	best, bestScore := -1, 0.0
 	for i, n := range nodes {
-		if v := p.Judge(d, n); !v.Refused() && (best < 0 || v.Score > bestScore) {
+		if v := p.Evaluate(d, n); !v.Refused() && (best < 0 || v.Score > bestScore) {
 			best, bestScore = i, v.Score
 		}
 	}
@@ -83,8 +83,8 @@ func TestPackKeepsRoomForThePodsThatItHasSeen(t *testing.T) {
 			placer := newPlacer(t, Pack)
 			observe(placer, 50, tt.seen...)
 			rest := slices.Repeat([]*Node{node(empty)}, 4)
-			placer.Survey(slices.Values(append(rest, tt.bad, tt.good)))
-			if bad, good := placer.Judge(tt.pod, tt.bad), placer.Judge(tt.pod, tt.good); good.Refused() || bad.Refused() || good.Score <= bad.Score {
+			placer.Refresh(slices.Values(append(rest, tt.bad, tt.good)))
+			if bad, good := placer.Evaluate(tt.pod, tt.bad), placer.Evaluate(tt.pod, tt.good); good.Refused() || bad.Refused() || good.Score <= bad.Score {
 				t.Errorf("the node to use scores %v (%s), and the node to keep %v (%s)", good.Score, good, bad.Score, bad)
 			}
 		})
@@ -133,9 +133,9 @@ func TestPackScoresStayFiniteOnExtremeClusters(t *testing.T) {
 			placer := newPlacer(t, Pack)
 			for size := range int64(200) {
 				observe(placer, 1, asking(mib(1+size*size*size), size), asking(on(2, percent(1+size/2)), 0))
-				placer.Survey(slices.Values(nodes))
+				placer.Refresh(slices.Values(nodes))
 				for _, n := range append(nodes, node(filled(0, 0))) {
-					if score := placer.Judge(asking(mib(1), 1), n).Score; !(score > -1e6 && score < 1e6) {
+					if score := placer.Evaluate(asking(mib(1), 1), n).Score; !(score > -1e6 && score < 1e6) {
 						t.Fatalf("score = %v", score)
 					}
 				}
@@ -158,7 +158,7 @@ func busyCluster(t testing.TB, size int) (*Placer, []*Node) {
 	for range historyLength {
 		placer.Observe(asking(oneOf(r, percent(1+r.Int64N(100)), percent(25), on(4, percent(100))), r.Int64N(16)))
 	}
-	placer.Survey(slices.Values(nodes))
+	placer.Refresh(slices.Values(nodes))
 	return placer, nodes
 }
 
@@ -169,7 +169,7 @@ func TestJudgingDoesNotAllocate(t *testing.T) {
 		placer.epoch++
 		for _, d := range demands {
 			for _, n := range nodes {
-				placer.Judge(d, n)
+				placer.Evaluate(d, n)
 			}
 		}
 	})
@@ -195,7 +195,7 @@ func BenchmarkDecisionAmong5000Nodes(b *testing.B) {
 	b.Run("refresh", func(b *testing.B) {
 		for b.Loop() {
 			placer.search.strategy.(*packer).refreshTimer.next = 0
-			placer.Survey(slices.Values(nodes))
+			placer.Refresh(slices.Values(nodes))
 		}
 	})
 }

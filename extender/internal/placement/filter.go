@@ -50,7 +50,7 @@ func (e *Evaluator) Filter(s *ledger.Snapshot, pod *ledger.Pod, names []string) 
 	if pod.Constraints.Invalid != "" {
 		return e.refuse(s, pod, names)
 	}
-	e.placer(pod).Survey(func(yield func(*pack.Node) bool) {
+	e.placer(pod).Refresh(func(yield func(*pack.Node) bool) {
 		s.Nodes(func(n *ledger.NodeInfo) bool { return n.Inventory == nil || yield(n.View) })
 	})
 
@@ -59,13 +59,13 @@ func (e *Evaluator) Filter(s *ledger.Snapshot, pod *ledger.Pod, names []string) 
 	hasPreferences, affinity := pod.Constraints.HasPreferences, pod.Constraints.AffinityScorer()
 	for _, name := range names {
 		n := s.Node(name)
-		verdict := e.evaluate(pod, n)
-		if verdict.Refused() {
+		evaluation := e.evaluate(pod, n)
+		if evaluation.Refused() {
 			continue
 		}
 		feasible = append(feasible, name)
 		hasPreferences = hasPreferences || n.Node != nil && n.Node.PreferNoSchedule
-		if scored := (scoredNode{node: n, affinity: affinity(n.Node), score: verdict.Score}); scored.beats(best) {
+		if scored := (scoredNode{node: n, affinity: affinity(n.Node), score: evaluation.Score}); scored.beats(best) {
 			best = scored
 		}
 	}
@@ -78,8 +78,8 @@ func (e *Evaluator) Filter(s *ledger.Snapshot, pod *ledger.Pod, names []string) 
 	return Result{Best: best.node, Nodes: []string{best.node.Name}}
 }
 
-func (e *Evaluator) evaluate(pod *ledger.Pod, n *ledger.NodeInfo) pack.Verdict {
-	return e.placer(pod).Judge(pod.Demand, e.view(pod, n, nil))
+func (e *Evaluator) evaluate(pod *ledger.Pod, n *ledger.NodeInfo) pack.Evaluation {
+	return e.placer(pod).Evaluate(pod.Demand, e.view(pod, n, nil))
 }
 
 // refuse explains why a pod fits on none of the named nodes.
@@ -113,20 +113,20 @@ func (e *Evaluator) Score(s *ledger.Snapshot, pod *ledger.Pod, names []string) e
 	const top = extenderv1.MaxExtenderPriority
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	list, verdicts := make(extenderv1.HostPriorityList, len(names)), make([]pack.Verdict, len(names))
+	list, evaluations := make(extenderv1.HostPriorityList, len(names)), make([]pack.Evaluation, len(names))
 	worst, best := math.Inf(1), math.Inf(-1)
 	for i, name := range names {
 		n := s.Node(name)
-		list[i].Host, verdicts[i] = name, e.evaluate(pod, n)
+		list[i].Host, evaluations[i] = name, e.evaluate(pod, n)
 		if n.Assumes(pod.UID) {
 			list[i].Score = top
-		} else if !verdicts[i].Refused() {
-			worst, best = min(worst, verdicts[i].Score), max(best, verdicts[i].Score)
+		} else if !evaluations[i].Refused() {
+			worst, best = min(worst, evaluations[i].Score), max(best, evaluations[i].Score)
 		}
 	}
-	for i, verdict := range verdicts {
-		if list[i].Score != top && !verdict.Refused() && best > worst {
-			list[i].Score = int64(float64(top-1) * (verdict.Score - worst) / (best - worst))
+	for i, evaluation := range evaluations {
+		if list[i].Score != top && !evaluation.Refused() && best > worst {
+			list[i].Score = int64(float64(top-1) * (evaluation.Score - worst) / (best - worst))
 		}
 	}
 	return list
@@ -145,8 +145,8 @@ func (e *Evaluator) FindNode(s *ledger.Snapshot, pod *ledger.Pod, names iter.Seq
 			continue
 		}
 		view := e.view(pod, n, nil)
-		if verdict := e.placer(pod).Judge(pod.Demand, view); !verdict.Refused() && view.Hosts(pod.Demand) {
-			if scored := (scoredNode{node: n, affinity: affinity(n.Node), score: verdict.Score}); scored.beats(best) && matches(n.Node) {
+		if evaluation := e.placer(pod).Evaluate(pod.Demand, view); !evaluation.Refused() && view.Hosts(pod.Demand) {
+			if scored := (scoredNode{node: n, affinity: affinity(n.Node), score: evaluation.Score}); scored.beats(best) && matches(n.Node) {
 				best = scored
 			}
 		}
