@@ -73,10 +73,9 @@ func (n *notifier) sync(ctx context.Context, cards enforcer.Snapshot) error {
 func (n *notifier) flush(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
-	for _, pod := range n.pods.Snapshot().List() {
-		if err := n.syncOverrun(ctx, pod.Pod); err != nil {
-			n.log.Error(err, "A memory overrun is recorded only in this log")
-		}
+	// With no settled cards, sync writes nothing else.
+	if err := n.sync(ctx, enforcer.Snapshot{}); err != nil {
+		n.log.Error(err, "A memory overrun is recorded only in this log")
 	}
 }
 

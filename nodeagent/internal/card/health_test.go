@@ -111,7 +111,7 @@ func TestAStartingContainerGetsTheDriversLimit(t *testing.T) {
 		s := newScenario()
 		s.probe.LimitsErr, s.hangs = tc.limitsErr, is[SetLimit]
 		s.tick(1)
-		s.step(ContainerStarting{Container: s.run("a", share.Use{MemoryMiB: 100}, tc.policy), CgroupDir: "dir", Timeout: time.Second})
+		s.step(ContainerStarting{Container: s.run("a", share.Use{MemoryMiB: 100}, tc.policy), CgroupDir: "dir", Deadline: s.in.Now.Add(time.Second)})
 		s.tick(tc.seconds)
 		if tc.want != nil {
 			s.step(LimitResult{SetLimit: set})

@@ -43,7 +43,7 @@ func (s *State) SettingLimit() bool { return s.inFlight(callSetLimit) && !s.over
 func (c ContainerStarting) apply(s *step) {
 	grant := c.Pod.Grant(c.Name, s.info.UUID)
 	if grant.MemoryMiB > 0 && s.limitsErr == nil && c.Pod.Limits.Enforcement.Memory != v1alpha1.MemoryWarn {
-		s.start(callSetLimit, c.Timeout, SetLimit{CgroupDir: c.CgroupDir, Bytes: uint64(grant.MemoryMiB) * share.MiB})
+		s.start(callSetLimit, c.Deadline.Sub(s.Now), SetLimit{CgroupDir: c.CgroupDir, Bytes: uint64(grant.MemoryMiB) * share.MiB})
 	}
 }
 

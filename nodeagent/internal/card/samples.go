@@ -16,11 +16,11 @@ type (
 	Tick struct{}
 	// Fault is a fault of this card or, if it has no UUID, perhaps of another.
 	Fault gpu.Fault
-	// ContainerStarting is a container whose first process is held back for at most Timeout.
+	// ContainerStarting is a container whose first process is held back until Deadline at the latest.
 	ContainerStarting struct {
 		podstore.Container
 		CgroupDir string
-		Timeout   time.Duration
+		Deadline  time.Time
 	}
 
 	// ProbeResult answers Probe.

@@ -194,7 +194,7 @@ func TestACallThatHangsIsNeverRepeated(t *testing.T) {
 		c := s.run("a", share.Use{MemoryMiB: 100}, v1alpha1.Enforcement{})
 		s.hold("a", 1, share.MiB)
 		for range 10 {
-			s.step(ContainerStarting{Container: c, Timeout: time.Second})
+			s.step(ContainerStarting{Container: c, Deadline: s.in.Now.Add(time.Second)})
 			s.tick(60)
 		}
 		expect(t, name+" calls", len(slices.DeleteFunc(s.actions, func(a Action) bool { return !kind(a) })), 1)

@@ -40,7 +40,7 @@ func (t *Tree) Find(pid int) (*Process, error) {
 		return nil, err
 	}
 	p := &Process{PID: pid, InnerPID: pid, tree: t, handle: handle}
-	if err = p.read(); gone(err) || !p.Alive() {
+	if _, err = p.read(); gone(err) || !p.Alive() {
 		err = ErrGone
 	}
 	if err != nil {
@@ -60,26 +60,20 @@ func (t *Tree) FindIn(containerID string, pid int) (*Process, error) {
 	return p, err
 }
 
-func (p *Process) read() error {
+// read fills in what /proc says of the pid.
+func (p *Process) read() (membership, error) {
 	proc, err := procfs.NewProc(p.PID)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	stat, err := proc.Stat()
-	if err != nil {
-		return err
-	}
-	p.Name, p.started = stat.Comm, stat.Starttime
 	if status, err := proc.NewStatus(); err == nil && len(status.NSpids) > 0 {
 		p.InnerPID = int(status.NSpids[len(status.NSpids)-1])
 	}
+	stat, statErr := proc.Stat()
 	in, err := readMembership(p.PID)
-	if err != nil {
-		return err
-	}
-	p.Owner = p.tree.owner(in)
+	p.Name, p.started, p.Owner = stat.Comm, stat.Starttime, p.tree.owner(in)
 	_, p.LimitDir = ownerOf(p.tree.limits.folder(in[p.tree.limits.controller]))
-	return nil
+	return in, errors.Join(statErr, err)
 }
 
 // Alive reports whether the pid still names this process.
@@ -113,15 +107,9 @@ func (p *Process) verify() (membership, error) {
 	if p.Owner == (Owner{}) {
 		return nil, fmt.Errorf("process %d is in no container", p.PID)
 	}
-	in, err := readMembership(p.PID)
-	if err != nil || p.tree.owner(in) != p.Owner {
-		return nil, ErrGone
-	}
-	proc, err := procfs.NewProc(p.PID)
-	if err != nil {
-		return nil, ErrGone
-	}
-	if stat, err := proc.Stat(); err != nil || stat.Starttime != p.started || !p.Alive() {
+	now := Process{PID: p.PID, tree: p.tree}
+	in, err := now.read()
+	if err != nil || now.Owner != p.Owner || now.started != p.started || !p.Alive() {
 		return nil, ErrGone
 	}
 	return in, nil

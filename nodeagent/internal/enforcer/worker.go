@@ -30,8 +30,7 @@ type worker struct {
 // start is a container that waits for its limit. done is closed when it need wait no longer.
 type start struct {
 	card.ContainerStarting
-	deadline time.Time
-	done     chan struct{}
+	done chan struct{}
 }
 
 func (e *Enforcer) startWorker(ctx context.Context, driver gpu.Driver, index int) *worker {
@@ -60,7 +59,7 @@ func (w *worker) run(ctx context.Context) {
 		case sample := <-w.samples:
 			w.step(ctx, sample)
 		case s := <-starts:
-			waiting, s.Timeout = s.done, time.Until(s.deadline)
+			waiting = s.done
 			w.step(ctx, s.ContainerStarting)
 		}
 	}
@@ -75,10 +74,10 @@ func (w *worker) offer(sample card.Sample) {
 }
 
 func (w *worker) awaitLimit(ctx context.Context, c card.ContainerStarting) {
-	deadline, _ := ctx.Deadline()
+	c.Deadline, _ = ctx.Deadline()
 	done := make(chan struct{})
 	select {
-	case w.starts <- start{c, deadline, done}:
+	case w.starts <- start{c, done}:
 	case <-ctx.Done():
 	}
 	select {

@@ -261,3 +261,22 @@ func TestTheReleasedCheckpointIsRead(t *testing.T) {
 	store.Observe(next)
 	expect(t, admit(store, next), "other pods hold 600")
 }
+
+func TestOnlyTheContainersThatUseTheBookingAreCurrent(t *testing.T) {
+	for name, tc := range map[string]struct {
+		status corev1.PodStatus
+		want   []string
+	}{
+		"while the init container runs": {corev1.PodStatus{InitContainerStatuses: []corev1.ContainerStatus{
+			{Name: "c0", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+		}}, []string{"c0"}},
+		"after it":               {corev1.PodStatus{}, []string{"c1"}},
+		"once the pod has ended": {corev1.PodStatus{Phase: corev1.PodSucceeded}, nil},
+	} {
+		p := pod("p", mib(300), mib(400))
+		p.Spec.InitContainers, p.Spec.Containers, p.Status = p.Spec.Containers[:1], p.Spec.Containers[1:], tc.status
+		if diff := cmp.Diff(tc.want, newStore(p).Snapshot().List()[0].Current); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", name, diff)
+		}
+	}
+}
