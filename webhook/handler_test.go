@@ -10,11 +10,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-logr/logr"
 	"gomodules.xyz/jsonpatch/v2"
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
@@ -22,6 +24,9 @@ import (
 )
 
 const sharePod = `{apiVersion: v1, kind: Pod, metadata: {annotations: {gpuslice.dev/gpu: "0.5"}}, spec: {containers: [{name: main}]}}`
+
+// Without a logger, controller-runtime prints a stack trace in the middle of a long benchmark.
+func init() { log.SetLogger(logr.Discard()) }
 
 func must[T any](value T, err error) T {
 	if err != nil {

@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"bytes"
 	"encoding/json"
 	"net/http"
 	"time"
@@ -22,32 +21,29 @@ func withHTTPErrors(hook http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		deadline, control := time.Now().Add(requestTimeout), http.NewResponseController(w)
 		_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // Every real connection has deadlines.
-		buffered := &bufferedWriter{ResponseWriter: w}
-		hook.ServeHTTP(buffered, r)
-
-		var review struct {
-			Response struct {
-				Allowed bool
-				Status  metav1.Status
-			}
-		}
-		err := json.Unmarshal(buffered.body.Bytes(), &review)
-		switch response := &review.Response; {
-		case err != nil:
-			http.Error(w, err.Error(), http.StatusInternalServerError)
-		case !response.Allowed && response.Status.Reason != metav1.StatusReasonInvalid:
-			http.Error(w, response.Status.Message, int(response.Status.Code))
-		default:
-			w.Header().Set("Content-Type", "application/json")
-			_, _ = buffered.body.WriteTo(w) // If the connection is gone, the API server applies the failure policy.
-		}
+		hook.ServeHTTP(faultWriter{w}, r)
 	})
 }
 
-// bufferedWriter holds back the body, so that the status can still be chosen.
-type bufferedWriter struct {
-	http.ResponseWriter
-	body bytes.Buffer
-}
+type faultWriter struct{ http.ResponseWriter }
 
-func (w *bufferedWriter) Write(p []byte) (int, error) { return w.body.Write(p) }
+// Write takes a whole AdmissionReview, which is how admission.Webhook writes one.
+func (w faultWriter) Write(body []byte) (int, error) {
+	var review struct {
+		Response struct {
+			Allowed bool
+			Status  metav1.Status
+		}
+	}
+	err := json.Unmarshal(body, &review)
+	switch response := &review.Response; {
+	case err != nil:
+		http.Error(w.ResponseWriter, err.Error(), http.StatusInternalServerError)
+	case !response.Allowed && response.Status.Reason != metav1.StatusReasonInvalid:
+		http.Error(w.ResponseWriter, response.Status.Message, int(response.Status.Code))
+	default:
+		w.Header().Set("Content-Type", "application/json")
+		return w.ResponseWriter.Write(body)
+	}
+	return len(body), nil
+}

@@ -46,7 +46,8 @@ type Response struct {
 	Refusals field.ErrorList
 }
 
-// Apply returns the object with the patch applied, as the API server applies it.
+// Apply returns the object with the patch applied, as the API server applies it. It also
+// creates missing parents: a manifest can omit objects that the API server always sends.
 func (r Response) Apply(object []byte) ([]byte, error) {
 	if len(r.Patch) == 0 {
 		return object, nil
@@ -59,7 +60,9 @@ func (r Response) Apply(object []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return patch.Apply(object)
+	options := applier.NewApplyOptions()
+	options.EnsurePathExistsOnAdd = true
+	return patch.ApplyWithOptions(object, options)
 }
 
 // checkOnly is embedded by the kinds that are never changed.

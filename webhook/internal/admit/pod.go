@@ -19,7 +19,7 @@ func (Pod) Mutate(request Request) (Response, error) {
 	pod, result, err := applyRules(request)
 	response := Response{Warnings: result.Warnings, Refusals: result.Refusals}
 	if result.Pod != nil {
-		response.Patch = mutate.Patch(request.Object, pod, result.Pod)
+		response.Patch = mutate.Patch(pod, result.Pod)
 	}
 	return response, err
 }

@@ -139,10 +139,3 @@ func TestUnknownFieldsSurviveThePatch(t *testing.T) {
 	pod := new(parse[corev1.Pod](string(raw)))
 	expect(t, "unknown fields", 9, strings.Count(string(patched(raw, pod, s.pass(t, pod).Pod)), `"future"`))
 }
-
-func TestPatchMakesWhatIsMissing(t *testing.T) {
-	raw := []byte(`{"spec":{"containers":[{"name":"main"}]}}`)
-	pod := new(parse[corev1.Pod](string(raw)))
-	want := scenario{policy: "sidecars: [{name: main, requests: {cpu: 1}}]"}.pass(t, pod).Pod
-	expect(t, "the patched pod", *want, parse[corev1.Pod](string(patched(raw, pod, want))))
-}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"gomodules.xyz/jsonpatch/v2"
 	corev1 "k8s.io/api/core/v1"
@@ -15,26 +14,20 @@ import (
 
 var pointerEscaper = strings.NewReplacer("~", "~0", "/", "~1")
 
-// Patch returns the JSON patch that takes a pod, or a pod template, from before
-// to what the rules made of it. raw is the JSON from which before was decoded.
+// Patch returns the JSON patch that takes a pod from before to what the rules made of it.
 //
 // It walks only the fields that the rules write, and never replaces a list or an
 // object that exists. So fields that this release does not know survive, and the
-// cost does not depend on the rest of the pod.
-func Patch(raw []byte, before, after *corev1.Pod) []jsonpatch.Operation {
-	p := &patch{presence: sync.OnceValue(func() (s presence) {
-		_ = json.Unmarshal(raw, &s) // It decoded as a pod, of which this is a part.
-		return s
-	})}
-	if len(before.Annotations) == 0 && len(after.Annotations) > 0 && before.Name+before.GenerateName == "" && p.presence().Metadata == nil {
-		p.add("/metadata", struct{}{})
-	}
+// cost does not depend on the rest of the pod. It assumes that the pod has metadata
+// and each container has resources, as the API server sends those even when empty.
+func Patch(before, after *corev1.Pod) []jsonpatch.Operation {
+	p := &patch{}
 	patchMap(p, "/metadata/annotations", before.Annotations, after.Annotations, func(a, b string) bool { return a == b })
 	for i := range before.Spec.InitContainers {
-		p.container("initContainers", i, &before.Spec.InitContainers[i], &after.Spec.InitContainers[i])
+		p.container("/spec/initContainers/"+strconv.Itoa(i), &before.Spec.InitContainers[i], &after.Spec.InitContainers[i])
 	}
 	for i := range before.Spec.Containers {
-		p.container("containers", i, &before.Spec.Containers[i], &after.Spec.Containers[i])
+		p.container("/spec/containers/"+strconv.Itoa(i), &before.Spec.Containers[i], &after.Spec.Containers[i])
 	}
 	for i := range before.Spec.EphemeralContainers {
 		p.env("/spec/ephemeralContainers/"+strconv.Itoa(i)+"/env", before.Spec.EphemeralContainers[i].Env, after.Spec.EphemeralContainers[i].Env)
@@ -51,26 +44,7 @@ func Patch(raw []byte, before, after *corev1.Pod) []jsonpatch.Operation {
 	return p.operations
 }
 
-type patch struct {
-	operations []jsonpatch.Operation
-	presence   func() presence
-}
-
-// presence tells an empty object from a missing one, which a corev1.Pod cannot.
-type presence struct {
-	Metadata *struct{}
-	Spec     struct {
-		InitContainers, Containers []struct{ Resources *struct{} }
-	}
-}
-
-func (p *patch) hasResources(list string, index int) bool {
-	containers := p.presence().Spec.Containers
-	if list == "initContainers" {
-		containers = p.presence().Spec.InitContainers
-	}
-	return index < len(containers) && containers[index].Resources != nil
-}
+type patch struct{ operations []jsonpatch.Operation }
 
 // add also overwrites a member of an object.
 func (p *patch) add(path string, value any) {
@@ -81,14 +55,9 @@ func (p *patch) remove(path string) {
 	p.operations = append(p.operations, jsonpatch.NewOperation("remove", path, nil))
 }
 
-func (p *patch) container(list string, index int, before, after *corev1.Container) {
-	path := "/spec/" + list + "/" + strconv.Itoa(index)
-	had, has := before.Resources, after.Resources
-	if len(had.Limits)+len(had.Requests) == 0 && len(has.Limits)+len(has.Requests) > 0 && !p.hasResources(list, index) {
-		p.add(path+"/resources", struct{}{})
-	}
-	patchMap(p, path+"/resources/limits", had.Limits, has.Limits, equal)
-	patchMap(p, path+"/resources/requests", had.Requests, has.Requests, equal)
+func (p *patch) container(path string, before, after *corev1.Container) {
+	patchMap(p, path+"/resources/limits", before.Resources.Limits, after.Resources.Limits, equal)
+	patchMap(p, path+"/resources/requests", before.Resources.Requests, after.Resources.Requests, equal)
 	p.env(path+"/env", before.Env, after.Env)
 	patchList(p, path+"/envFrom", before.EnvFrom, after.EnvFrom, asJSON)
 }

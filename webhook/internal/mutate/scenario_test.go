@@ -49,7 +49,18 @@ func (s scenario) raw() []byte {
 	if !strings.Contains(spec, "containers:") {
 		spec = "containers: [{name: main, resources: {limits: {" + s.limits + "}}}], " + spec
 	}
-	return must(yaml.YAMLToJSON([]byte("{metadata: {annotations: {" + s.annotations + "}, labels: {" + s.labels + "}}, spec: {" + spec + "}}")))
+	fields := parse[map[string]any]("{" + spec + "}")
+	for _, list := range []string{"initContainers", "containers"} {
+		containers, _ := fields[list].([]any)
+		for _, item := range containers {
+			// The API server sends every container with resources.
+			if c := item.(map[string]any); c["resources"] == nil {
+				c["resources"] = struct{}{}
+			}
+		}
+	}
+	metadata := must(yaml.YAMLToJSON([]byte("{annotations: {" + s.annotations + "}, labels: {" + s.labels + "}}")))
+	return must(json.Marshal(map[string]any{"metadata": json.RawMessage(metadata), "spec": fields}))
 }
 
 func (s scenario) pass(t *testing.T, pod *corev1.Pod) Result {
@@ -98,7 +109,7 @@ func (s scenario) run(t *testing.T) *corev1.Pod {
 }
 
 func patched(raw []byte, before, after *corev1.Pod) []byte {
-	operations := Patch(raw, before, after)
+	operations := Patch(before, after)
 	if len(operations) == 0 {
 		return raw
 	}
