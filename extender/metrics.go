@@ -82,37 +82,36 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	m.requests.Collect(out)
 	m.binds.Collect(out)
 	m.writes.Collect(out)
-	fixed := map[*prometheus.Desc]float64{
-		leaderDesc: oneIf(m.server.fence.term.Load().active()), waitingDesc: float64(m.server.allocator.Waiting()),
-		holdsDesc: 0, reservationsDesc: 0,
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
-	type series struct {
-		desc  *prometheus.Desc
-		model string
-	}
-	byModel := map[series]float64{}
+	var holds, reservations float64
+	// models counts bound pods only.
+	models := map[string]struct{ cards, overbooked, usableMiB, bookedMiB, bookedMilli float64 }{}
 	for n := range m.server.ledger.Snapshot().Nodes {
 		for _, a := range n.Assumed {
-			fixed[holdsDesc] += oneIf(!a.Reserved)
-			fixed[reservationsDesc] += oneIf(a.Reserved)
+			holds, reservations = holds+oneIf(!a.Reserved), reservations+oneIf(a.Reserved)
 		}
 		for _, card := range n.Without(func(p *ledger.Pod) bool { return !p.Bound() }).Cards() {
-			byModel[series{cardsDesc, card.Model}]++
-			byModel[series{overbookedDesc, card.Model}] += oneIf(card.Overbooked())
-			byModel[series{usableMemoryDesc, card.Model}] += float64(card.UsableMiB) * share.MiB
-			byModel[series{bookedMemoryDesc, card.Model}] += float64(card.Booked.MemoryMiB) * share.MiB
-			byModel[series{bookedComputeDesc, card.Model}] += float64(card.Booked.ComputeMilli)
+			sum := models[card.Model]
+			sum.cards++
+			sum.overbooked += oneIf(card.Overbooked())
+			sum.usableMiB += float64(card.UsableMiB)
+			sum.bookedMiB += float64(card.Booked.MemoryMiB)
+			sum.bookedMilli += float64(card.Booked.ComputeMilli)
+			models[card.Model] = sum
 		}
 	}
-	for desc, value := range fixed {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value)
-	}
-	for s, value := range byModel {
-		if s.desc == bookedComputeDesc {
-			// Thousandths are summed as whole numbers, which is exact.
-			value /= share.WholeCompute
-		}
-		out <- prometheus.MustNewConstMetric(s.desc, prometheus.GaugeValue, value, s.model)
+	gauge(leaderDesc, oneIf(m.server.fence.term.Load().active()))
+	gauge(waitingDesc, float64(m.server.allocator.Waiting()))
+	gauge(holdsDesc, holds)
+	gauge(reservationsDesc, reservations)
+	for model, sum := range models {
+		gauge(cardsDesc, sum.cards, model)
+		gauge(overbookedDesc, sum.overbooked, model)
+		gauge(usableMemoryDesc, sum.usableMiB*share.MiB, model)
+		gauge(bookedMemoryDesc, sum.bookedMiB*share.MiB, model)
+		gauge(bookedComputeDesc, sum.bookedMilli/share.WholeCompute, model)
 	}
 }
 

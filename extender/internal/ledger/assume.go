@@ -150,7 +150,7 @@ func (l *Ledger) forget(a *Assumption) {
 	l.refreshNominee(a.Pod.UID)
 }
 
-// refreshNominee has the next snapshot recompute Nominees on the pod's node, since they depend on its assumption.
+// refreshNominee makes the next snapshot recompute Nominees on the pod's nominated node, since they depend on its assumption.
 func (l *Ledger) refreshNominee(uid types.UID) {
 	if pod := l.pods[uid]; pod != nil && pod.location() != "" {
 		l.edit(pod.location())

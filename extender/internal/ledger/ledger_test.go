@@ -2,6 +2,8 @@ package ledger
 
 import (
 	"errors"
+	"slices"
+	"strconv"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -94,5 +96,28 @@ func TestAReservationIsCheckedAgainstWhatChangedSinceItsSnapshot(t *testing.T) {
 				t.Errorf("got %v, want %v", err, tc.want)
 			}
 		})
+	}
+}
+
+func TestNodesAreFoundAfterOthersComeAndGo(t *testing.T) {
+	node := func(i int) *Node { return NewNode(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(i)}}) }
+	l := New()
+	const count = 3 * chunkSize
+	for i := range count {
+		l.SetNode(node(i))
+	}
+	before := l.Snapshot()
+	for i := 0; i < count; i += 2 {
+		l.DeleteNode(node(i))
+	}
+	after := l.Snapshot()
+	for i := range count {
+		old, n := before.Node(strconv.Itoa(i)), after.Node(strconv.Itoa(i))
+		if old.Node == nil || old.Name != strconv.Itoa(i) || n.Name != old.Name || (n.Node == nil) != (i%2 == 0) {
+			t.Errorf("node %d was %+v, and is %+v", i, old, n)
+		}
+	}
+	if left := len(slices.Collect(after.Names)); left != count/2 {
+		t.Errorf("%d nodes are left, want %d", left, count/2)
 	}
 }

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/extender/internal/pack"
@@ -107,14 +106,12 @@ func setRecord[R Node | Inventory](l *Ledger, name string, field func(*NodeInfo)
 }
 
 func replaceRecords[R Node | Inventory](l *Ledger, list []*R, name func(*R) string, field func(*NodeInfo) **R) {
-	listed := sets.New[string]()
+	listed := map[string]*R{}
 	for _, record := range list {
-		listed.Insert(name(record))
+		listed[name(record)] = record
 		setRecord(l, name(record), field, record)
 	}
-	for n := range l.Snapshot().Nodes {
-		if !listed.Has(n.Name) {
-			setRecord(l, n.Name, field, nil)
-		}
+	for known := range l.Snapshot().Names {
+		setRecord(l, known, field, listed[known])
 	}
 }

@@ -1,17 +1,9 @@
 package ledger
 
-import (
-	"hash/maphash"
-	"maps"
-	"slices"
-)
+import "slices"
 
-// shards is the number of maps over which the nodes are spread. A change to a node copies one of them.
-const shards = 256
-
-var shardSeed = maphash.MakeSeed()
-
-func shardOf(name string) uint64 { return maphash.String(shardSeed, name) % shards }
+// chunkSize is the number of nodes in a chunk. A change to a node copies only its chunk.
+const chunkSize = 64
 
 // Snapshot is the ledger at one moment. Nothing that it refers to ever changes, so it is read with no lock.
 type Snapshot struct {
@@ -19,44 +11,56 @@ type Snapshot struct {
 	Version Version
 	// Generation rises with each change that may make room on a node.
 	Generation uint64
-	nodes      [shards]map[string]*NodeInfo
+	// index gives each node's position in chunks. It is rebuilt only when a node is added or removed.
+	index  map[string]int
+	chunks [][]*NodeInfo
 	// budgets is by namespace.
 	budgets map[string][]*Budget
 }
 
-// Snapshot returns the current state. It shares with the last snapshot every shard in which no node has changed.
+// Snapshot returns the current state. It shares with the last snapshot every chunk in which no node has changed.
 func (l *Ledger) Snapshot() *Snapshot {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	s := l.base
+	s.chunks = slices.Clone(s.chunks)
+	var added []*NodeInfo
+	var removed bool
 	for name, n := range l.edited {
 		n.View = n.Without(func(*Pod) bool { return false })
 		n.Nominees = slices.DeleteFunc(slices.Clone(n.nominated), func(p *Pod) bool { return !p.WantsCards() || l.assumed[p.UID] != nil })
-		shard := make(map[string]*NodeInfo, len(l.base.nodes[shardOf(name)]))
-		maps.Copy(shard, l.base.nodes[shardOf(name)])
-		if shard[name] = n; n.empty() {
-			delete(shard, name)
+		if i, known := s.index[name]; known {
+			chunk := slices.Clone(s.chunks[i/chunkSize])
+			chunk[i%chunkSize], s.chunks[i/chunkSize] = n, chunk
+			removed = removed || n.empty()
+		} else {
+			added = append(added, n)
 		}
-		l.base.nodes[shardOf(name)] = shard
 	}
-	l.edited = map[string]*NodeInfo{}
-	return new(l.base)
+	if removed || len(added) > 0 {
+		all := slices.DeleteFunc(slices.AppendSeq(added, s.Nodes), (*NodeInfo).empty)
+		s.index, s.chunks = make(map[string]int, len(all)), slices.Collect(slices.Chunk(all, chunkSize))
+		for i, n := range all {
+			s.index[n.Name] = i
+		}
+	}
+	l.base, l.edited = s, map[string]*NodeInfo{}
+	return &s
 }
 
 // Node returns the named node, or an empty one if the ledger knows nothing of it.
 func (s *Snapshot) Node(name string) *NodeInfo {
-	if n := s.nodes[shardOf(name)][name]; n != nil {
-		return n
+	if i, known := s.index[name]; known {
+		return s.chunks[i/chunkSize][i%chunkSize]
 	}
 	return &NodeInfo{Name: name, View: noCards}
 }
 
 // Nodes yields every node, in no particular order.
 func (s *Snapshot) Nodes(yield func(*NodeInfo) bool) {
-	for _, shard := range &s.nodes {
-		for _, n := range shard {
-			if !yield(n) {
-				return
-			}
+	for i := range len(s.index) {
+		if !yield(s.chunks[i/chunkSize][i%chunkSize]) {
+			return
 		}
 	}
 }

@@ -130,8 +130,7 @@ func (pr preemptor) plan(n *ledger.NodeInfo, proposed []*extenderv1.MetaPod) (be
 func gather(groups [][]*ledger.Pod, enough func([]*ledger.Pod) bool) (victims []*ledger.Pod, found bool) {
 	for _, group := range groups {
 		added := slices.DeleteFunc(slices.Clone(group), func(p *ledger.Pod) bool { return slices.Contains(victims, p) })
-		victims = append(victims, added...)
-		if enough(victims) {
+		if victims = append(victims, added...); enough(victims) {
 			return victims, true
 		}
 	}
@@ -147,8 +146,7 @@ func (pr preemptor) victimsByCard(n *ledger.NodeInfo, except []*ledger.Pod) (gro
 			return !onCard || !canPreempt(pr.pod, p) || slices.Contains(except, p)
 		})))
 	}
-	slices.SortStableFunc(plans, plan.compare)
-	for _, p := range plans {
+	for _, p := range slices.SortedStableFunc(slices.Values(plans), plan.compare) {
 		groups = append(groups, p.victims)
 	}
 	return groups
