@@ -88,15 +88,9 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 		plugin.Run(ctx)
 	})
 	background(func() {
-		podsQueue.run(ctx, pods.Synced(), log, func() error { return notices.sync(ctx, cards.Snapshot()) })
-		notices.flush(ctx)
+		podsQueue.run(ctx, log, func(ctx context.Context) error { return notices.sync(ctx, cards.Snapshot()) }, notices.syncOverruns)
 	})
-	background(func() {
-		nodeQueue.run(ctx, pods.Synced(), log, func() error { return node.sync(ctx) })
-		if err := node.markStopped(ctx); err != nil {
-			log.Error(err, "Cannot mark the GPUNode as not ready")
-		}
-	})
+	background(func() { nodeQueue.run(ctx, log, node.sync, node.markStopped) })
 	if o.stateDir != "" {
 		background(func() { keepCheckpoint(ctx, pods, checkpoint, log) })
 	}

@@ -89,29 +89,24 @@ func connect(config *rest.Config, o Options) (*cluster, error) {
 
 // watch keeps the pod store up to date, and calls changed after each change of any watched object, until ctx ends.
 func (c *cluster) watch(ctx context.Context, pods *podstore.Store, changed func()) error {
-	handler := toolscache.ResourceEventHandlerFuncs{
-		AddFunc: func(object any) {
-			if pod, ok := object.(*corev1.Pod); ok {
-				pods.Observe(pod)
-			}
-			changed()
-		},
-		DeleteFunc: func(object any) {
-			if last, ok := object.(toolscache.DeletedFinalStateUnknown); ok {
-				object = last.Obj
-			}
-			if pod, ok := object.(*corev1.Pod); ok {
-				pods.Forget(string(pod.UID))
-			}
-			changed()
-		},
-	}
-	handler.UpdateFunc = func(before, after any) {
-		// After a break in the watch, a pod that was replaced under its name looks like an update.
-		if before.(client.Object).GetUID() != after.(client.Object).GetUID() {
-			handler.DeleteFunc(before)
+	update := func(before, after any) {
+		if last, ok := before.(toolscache.DeletedFinalStateUnknown); ok {
+			before = last.Obj
 		}
-		handler.AddFunc(after)
+		pod, listed := after.(*corev1.Pod)
+		// After a break in the watch, a pod that was replaced under its name looks like an update.
+		if old, ok := before.(*corev1.Pod); ok && (!listed || old.UID != pod.UID) {
+			pods.Forget(string(old.UID))
+		}
+		if listed {
+			pods.Observe(pod)
+		}
+		changed()
+	}
+	handler := toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    func(object any) { update(nil, object) },
+		UpdateFunc: update,
+		DeleteFunc: func(object any) { update(object, nil) },
 	}
 
 	var synced []toolscache.InformerSynced
@@ -129,6 +124,7 @@ func (c *cluster) watch(ctx context.Context, pods *podstore.Store, changed func(
 	go func() {
 		if toolscache.WaitForCacheSync(ctx.Done(), synced...) {
 			pods.MarkSynced()
+			changed()
 		}
 	}()
 	// The cache can take as long to stop as its last pause between two failed requests, so nothing waits for it.

@@ -56,45 +56,33 @@ func condition(kind corev1.PodConditionType, status corev1.ConditionStatus, reas
 
 // sync writes the conditions that are due.
 func (n *notifier) sync(ctx context.Context, cards enforcer.Snapshot) error {
-	var errs []error
-	for _, pod := range n.pods.Snapshot().List() {
-		errs = append(errs, n.syncOverrun(ctx, pod.Pod))
-		if cards.Settled && !pod.Ended {
+	pods, errs := n.pods.Snapshot(), []error{n.syncOverruns(ctx)}
+	for _, pod := range pods.List() {
+		if cards.Settled && pods.Synced() && !pod.Ended {
 			errs = append(errs, n.syncWeakness(ctx, pod.Pod, strings.Join(cards.Weaknesses(pod.Pod), "; ")))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// syncOverruns forgets an overrun once it is written or its pod is gone, unless a later one has replaced it.
+func (n *notifier) syncOverruns(ctx context.Context) error {
+	n.mu.Lock()
+	due := maps.Clone(n.overruns)
+	n.mu.Unlock()
+	var errs []error
+	for uid, overrun := range due {
+		if pod := n.pods.Snapshot().Pod(uid); pod != nil {
+			if err := n.setCondition(ctx, pod, overrun); err != nil {
+				errs = append(errs, err)
+				delete(due, uid)
+			}
 		}
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	maps.DeleteFunc(n.overruns, func(uid string, _ corev1.PodCondition) bool { return n.pods.Snapshot().Pod(uid) == nil })
+	maps.DeleteFunc(n.overruns, func(uid string, overrun corev1.PodCondition) bool { return due[uid] == overrun })
 	return errors.Join(errs...)
-}
-
-// flush writes the overruns that an agent that is stopping would otherwise forget.
-func (n *notifier) flush(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
-	defer cancel()
-	// With no settled cards, sync writes nothing else.
-	if err := n.sync(ctx, enforcer.Snapshot{}); err != nil {
-		n.log.Error(err, "A memory overrun is recorded only in this log")
-	}
-}
-
-func (n *notifier) syncOverrun(ctx context.Context, pod *podstore.Pod) error {
-	n.mu.Lock()
-	overrun, due := n.overruns[pod.UID]
-	n.mu.Unlock()
-	if !due {
-		return nil
-	}
-	if err := n.setCondition(ctx, pod, overrun); err != nil {
-		return err
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.overruns[pod.UID] == overrun {
-		delete(n.overruns, pod.UID)
-	}
-	return nil
 }
 
 func (n *notifier) syncWeakness(ctx context.Context, pod *podstore.Pod, weakness string) error {

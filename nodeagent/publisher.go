@@ -54,7 +54,7 @@ func (p *publisher) ready() error {
 
 func (p *publisher) sync(ctx context.Context) error {
 	inventory := p.cards.Snapshot()
-	if !inventory.Settled || errors.Is(p.plugin.Err(), nri.ErrStarting) {
+	if !inventory.Settled || !p.pods.Snapshot().Synced() || errors.Is(p.plugin.Err(), nri.ErrStarting) {
 		return nil
 	}
 	key := client.ObjectKey{Name: p.options.nodeName}
@@ -141,8 +141,6 @@ func (p *publisher) markStopped(ctx context.Context) error {
 	if !p.published.Load() {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
-	defer cancel()
 	gpuNode := &v1alpha1.GPUNode{}
 	err := p.writer.Get(ctx, client.ObjectKey{Name: p.options.nodeName}, gpuNode)
 	if err == nil {

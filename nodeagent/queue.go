@@ -26,16 +26,11 @@ func newSyncQueue() syncQueue {
 
 func (q syncQueue) trigger() { q.AddAfter(struct{}{}, minBackoff) }
 
-// run calls sync from start until ctx ends: after each trigger, and until it succeeds.
-func (q syncQueue) run(ctx context.Context, start <-chan struct{}, log logr.Logger, sync func() error) {
+// run calls sync after each trigger, and until it succeeds. When ctx ends it calls stop.
+func (q syncQueue) run(ctx context.Context, log logr.Logger, sync, stop func(context.Context) error) {
 	context.AfterFunc(ctx, q.ShutDown)
-	select {
-	case <-ctx.Done():
-	case <-start:
-		q.Add(struct{}{})
-	}
 	for key, _ := q.Get(); ctx.Err() == nil; key, _ = q.Get() {
-		if err := sync(); err == nil {
+		if err := sync(ctx); err == nil {
 			q.Forget(key)
 			q.AddAfter(key, resync)
 		} else if ctx.Err() == nil {
@@ -46,5 +41,10 @@ func (q syncQueue) run(ctx context.Context, start <-chan struct{}, log logr.Logg
 			q.AddRateLimited(key)
 		}
 		q.Done(key)
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
+	defer cancel()
+	if err := stop(ctx); err != nil {
+		log.Error(err, "Stopping without the last write to the API server")
 	}
 }

@@ -100,7 +100,7 @@ func (m *machine) checkKill(ctx context.Context) (string, error) {
 	}
 	took := time.Since(start).Round(10 * time.Millisecond)
 	if m.totals(greedy).Kills != 1 {
-		return verdict(false, "the workload ended by itself: %v", greedy.state)
+		return verdict(false, "the workload ended by itself: %v", greedy.state.Load())
 	}
 	if _, err := neighbour.ask(allocate, 1); err != nil {
 		return "", fmt.Errorf("the neighbour suffered: %w", err)

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -43,6 +44,7 @@ type machine struct {
 	stopLoop  func() error
 
 	workloads []*workload
+	running   []podstore.Container
 	// cgroups holds the folders that were made for them, parents first.
 	cgroups []string
 	started int
@@ -96,9 +98,8 @@ type workload struct {
 	cgroupDir string
 	commands  io.Writer
 	answers   *bufio.Reader
-	// ended is closed when the process has ended, and state is then set.
-	ended chan struct{}
-	state *os.ProcessState
+	// state is set once the process has ended.
+	state atomic.Pointer[os.ProcessState]
 }
 
 // start runs a workload with that share. It has not touched the card yet.
@@ -109,7 +110,7 @@ func (m *machine) start(ctx context.Context, use share.Use) (*workload, error) {
 		Limits:     share.Limits{Containers: []share.ContainerLimits{{Name: "main"}}},
 		Allocation: share.Allocation{Containers: []share.ContainerAllocation{{Name: "main", Cards: []share.Grant{{UUID: m.card.UUID, Use: use}}}}},
 	}
-	w := &workload{Container: podstore.Container{Pod: pod, ID: fmt.Sprintf("%064x", m.started), Name: "main", Admitted: true}, ended: make(chan struct{})}
+	w := &workload{Container: podstore.Container{Pod: pod, ID: fmt.Sprintf("%064x", m.started), Name: "main", Admitted: true}}
 
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", workloadArgument)
 	cmd.Env, cmd.Stderr = append(os.Environ(), "CUDA_VISIBLE_DEVICES="+m.card.UUID), os.Stderr
@@ -122,16 +123,10 @@ func (m *machine) start(ctx context.Context, use share.Use) (*workload, error) {
 	w.process, w.commands, w.answers = cmd.Process, commands, bufio.NewReader(answers)
 	go func() {
 		_ = cmd.Wait() // The state says how it ended.
-		w.state = cmd.ProcessState
-		close(w.ended)
+		w.state.Store(cmd.ProcessState)
 	}()
-	m.workloads = append(m.workloads, w)
-
-	var running []podstore.Container
-	for _, w := range m.workloads {
-		running = append(running, w.Container)
-	}
-	m.pods.SetRunning(running)
+	m.workloads, m.running = append(m.workloads, w), append(m.running, w.Container)
+	m.pods.SetRunning(m.running)
 	return w, m.contain(w)
 }
 
@@ -164,17 +159,16 @@ func (m *machine) stopWorkloads() error {
 	m.pods.SetRunning(nil)
 	for _, w := range m.workloads {
 		_ = w.process.Kill() // It may have ended already.
-		<-w.ended
 	}
 	var errs []error
 	for _, dir := range slices.Backward(m.cgroups) {
-		// A cgroup is busy until the loop has taken its freezer cgroup away.
+		// A cgroup is busy until its process has ended, and the enforcer has removed its freezer cgroup.
 		errs = append(errs, await(context.Background(), "the removal of "+dir, func() bool {
 			err := os.Remove(dir)
 			return err == nil || errors.Is(err, os.ErrNotExist)
 		}))
 	}
-	m.workloads, m.cgroups = nil, nil
+	m.workloads, m.running, m.cgroups = nil, nil, nil
 	return errors.Join(errs...)
 }
 
@@ -194,14 +188,7 @@ func (w *workload) ask(command string, argument int64) (int64, error) {
 	return number, nil
 }
 
-func (w *workload) hasEnded() bool {
-	select {
-	case <-w.ended:
-		return true
-	default:
-		return false
-	}
-}
+func (w *workload) hasEnded() bool { return w.state.Load() != nil }
 
 func await(ctx context.Context, what string, done func() bool) error {
 	err := wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, waitTimeout, true, func(context.Context) (bool, error) { return done(), nil })

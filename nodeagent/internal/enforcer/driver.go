@@ -3,7 +3,6 @@ package enforcer
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
@@ -14,8 +13,6 @@ import (
 // It returns an error only if the agent must restart.
 func (e *Enforcer) watchDriver(ctx context.Context) error {
 	var driver gpu.Driver
-	// measuring keeps a hung card from taking another thread at each round.
-	var measuring sync.Mutex
 	for {
 		var err error
 		if driver == nil {
@@ -38,14 +35,19 @@ func (e *Enforcer) watchDriver(ctx context.Context) error {
 		for len(e.workers) < count {
 			e.workers = append(e.workers, e.startWorker(ctx, driver, len(e.workers)))
 		}
-		if count > 1 && len(e.distances) != count && measuring.TryLock() {
-			go func() { defer measuring.Unlock(); e.measureDistances(driver, count) }()
-		}
 		e.mu.Unlock()
 		if newlyFailing {
 			e.config.Log.Error(err, "The driver is not available; trying again")
 		}
 		e.config.Changed()
+		// This asks every card, so it comes after their workers have started. Only this goroutine writes e.distances.
+		if count > 1 && len(e.distances) != count {
+			distances := driver.Distances(count)
+			e.mu.Lock()
+			e.distances = distances
+			e.mu.Unlock()
+			e.config.Changed()
+		}
 
 		wait := card.ProbeInterval
 		if err != nil {
@@ -56,15 +58,6 @@ func (e *Enforcer) watchDriver(ctx context.Context) error {
 			return nil
 		case <-time.After(wait):
 		}
-	}
-}
-
-func (e *Enforcer) measureDistances(driver gpu.Driver, count int) {
-	if distances := driver.Distances(count); distances != nil {
-		e.mu.Lock()
-		e.distances = distances
-		e.mu.Unlock()
-		e.config.Changed()
 	}
 }
 

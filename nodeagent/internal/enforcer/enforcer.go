@@ -73,24 +73,24 @@ func (e *Enforcer) Run(ctx context.Context) error {
 	stopped := make(chan error, 1)
 	go func() { stopped <- e.watchDriver(ctx) }()
 
-	for last, synced := time.Now(), e.config.Pods.Synced(); ; {
-		pods := e.config.Pods.Snapshot()
+	for last, pods := time.Now(), e.config.Pods.Snapshot(); ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case err := <-stopped:
 			return err
-		case <-pods.Outdated(): // The interval may be another now.
-			continue
-		case <-synced:
-			synced = nil
+		case <-pods.Outdated():
+			// The interval may be another now. Only the first complete list of pods is worth an early tick.
+			was := pods
+			if pods = e.config.Pods.Snapshot(); pods.Synced() == was.Synced() {
+				continue
+			}
 		case <-time.After(e.interval() - time.Since(last)):
 		}
 		last = time.Now()
 		e.offer("", card.Tick{})
 		e.mu.Lock()
-		pods = e.config.Pods.Snapshot()
-		maps.DeleteFunc(e.totals, func(key ContainerKey, _ Totals) bool { return pods.Pod(key.PodUID) == nil })
+		maps.DeleteFunc(e.totals, func(key ContainerKey, _ Totals) bool { return e.config.Pods.Snapshot().Pod(key.PodUID) == nil })
 		e.mu.Unlock()
 	}
 }

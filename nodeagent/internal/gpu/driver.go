@@ -21,8 +21,7 @@ type driver struct {
 	// events is nil if the driver reports none.
 	events nvml.EventSet
 
-	mu      sync.Mutex
-	symbols map[string]bool
+	mu sync.Mutex
 	// uuids names the card of a fault without a call, which could hang and hide the other cards' faults.
 	uuids map[nvml.Device]string
 }

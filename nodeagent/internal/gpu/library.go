@@ -48,7 +48,7 @@ func (l *Library) Open() (Driver, error) {
 	}
 	l.loaded = info
 
-	d := &driver{lib: nvml.New(nvml.WithLibraryPath(file)), object: object, symbols: map[string]bool{}, uuids: map[nvml.Device]string{}}
+	d := &driver{lib: nvml.New(nvml.WithLibraryPath(file)), object: object, uuids: map[nvml.Device]string{}}
 	for _, name := range essential {
 		if !d.has(name) {
 			return nil, fmt.Errorf("%s lacks the function %s", file, name)
@@ -78,15 +78,8 @@ func findLibrary(root string) (string, os.FileInfo, error) {
 // has reports whether the library has all of the functions, in any version
 // that go-nvml would pick. Calling one that it lacks ends the process.
 func (d *driver) has(names ...string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
 	for _, name := range names {
-		found, known := d.symbols[name]
-		if !known {
-			found = d.object.Lookup(name) == nil || d.object.Lookup(name+"_v2") == nil || d.object.Lookup(name+"_v3") == nil
-			d.symbols[name] = found
-		}
-		if !found {
+		if d.object.Lookup(name) != nil && d.object.Lookup(name+"_v2") != nil && d.object.Lookup(name+"_v3") != nil {
 			return false
 		}
 	}

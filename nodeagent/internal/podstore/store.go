@@ -19,21 +19,17 @@ import (
 type Store struct {
 	writing sync.Mutex
 	current atomic.Pointer[Snapshot]
-	synced  chan struct{}
 }
 
 // New returns an empty Store.
 func New() *Store {
-	store := &Store{synced: make(chan struct{})}
+	store := &Store{}
 	store.current.Store(&Snapshot{pods: map[string]*entry{}, usableMiB: map[string]int64{}, outdated: make(chan struct{})})
 	return store
 }
 
 // Snapshot returns the store's present content.
 func (st *Store) Snapshot() *Snapshot { return st.current.Load() }
-
-// Synced returns a channel that is closed once every pod of the node is known.
-func (st *Store) Synced() <-chan struct{} { return st.synced }
 
 // update makes a change to a copy of the current snapshot, and then replaces it.
 func (st *Store) update(change func(*Snapshot)) {
@@ -88,7 +84,7 @@ func (st *Store) Forget(uid string) {
 	})
 }
 
-// MarkSynced records that every pod that the API server lists has been observed. It is called once.
+// MarkSynced records that every pod that the API server lists has been observed.
 func (st *Store) MarkSynced() {
 	st.update(func(s *Snapshot) {
 		s.synced = true
@@ -98,7 +94,6 @@ func (st *Store) MarkSynced() {
 			}
 		}
 	})
-	close(st.synced)
 }
 
 // SetCard records a card's usable memory.
