@@ -22,7 +22,7 @@ var (
 	ErrReplaced = errors.New("the driver library was replaced")
 )
 
-// NoLimit, as a limit, removes a cgroup's limit.
+// NoLimit is the value with which SetLimit removes a cgroup's limit.
 const NoLimit uint64 = math.MaxUint64
 
 // Driver is NVIDIA's driver.
