@@ -12,8 +12,8 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/cli-runtime/pkg/printers"
 
 	"github.com/gpuslice/gpuslice/extender/simulate"
 )
@@ -80,7 +80,7 @@ func (o *simulateOptions) run(ctx context.Context) error {
 		}
 		runs = append(runs, &simulation{strategy: strategy, cluster: cluster})
 	}
-	if err := placeAll(ctx, runs, pods, placingBar(o.streams.ErrOut, len(pods))); err != nil {
+	if err := placeAll(ctx, runs, pods, o.streams.ErrOut); err != nil {
 		return err
 	}
 	err := printSimulations(o.streams.Out, len(nodes), pods, runs)
@@ -130,21 +130,16 @@ func readTrace[Row simulate.Node | simulate.Pod](path string, read func(io.Reade
 	return rows, nil
 }
 
-// placingBar returns a progress bar that shows only on a terminal.
-func placingBar(out io.Writer, pods int) *progressbar.ProgressBar {
-	if file, ok := out.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
-		out = io.Discard
-	}
-	return progressbar.NewOptions(max(pods, 1),
-		progressbar.OptionSetWriter(out),
+// placeAll shows its progress only on a terminal.
+func placeAll(ctx context.Context, runs []*simulation, pods []simulate.Pod, progress io.Writer) error {
+	bar := progressbar.NewOptions(max(len(pods), 1),
+		progressbar.OptionSetWriter(progress),
+		progressbar.OptionSetVisibility(printers.IsTerminal(progress)),
 		progressbar.OptionSetDescription("placing pods"),
 		progressbar.OptionShowCount(),
 		progressbar.OptionThrottle(100*time.Millisecond),
 		progressbar.OptionClearOnFinish(),
 	)
-}
-
-func placeAll(ctx context.Context, runs []*simulation, pods []simulate.Pod, bar *progressbar.ProgressBar) error {
 	defer func() { _ = bar.Finish() }()
 	for _, pod := range pods {
 		if ctx.Err() != nil {

@@ -75,6 +75,7 @@ func withheld(card v1alpha1.Card, view pack.Card) string {
 // if they have the room. Where a card's level or the policy's ceiling leaves it
 // none, reason is what the scheduler says of that.
 func Eligible(cards []Card, limits share.Limits, container share.ContainerLimits) (eligible []Card, reason string) {
+	placer, _ := pack.NewPlacer(pack.Spread) // Any strategy finds the same fits.
 	check := func(count int, cards ...Card) pack.Refusal {
 		views := make([]pack.Card, len(cards))
 		for i := range cards {
@@ -82,7 +83,7 @@ func Eligible(cards []Card, limits share.Limits, container share.ContainerLimits
 		}
 		limits.Containers = []share.ContainerLimits{container}
 		limits.Containers[0].Cards = count
-		return pack.Check(pack.NewDemand(&limits, nil, pack.Host{}), pack.NewNode(views, pack.Host{}))
+		return placer.Check(pack.NewDemand(&limits, nil, pack.Host{}), pack.NewNode(views, pack.Host{}))
 	}
 	switch refusal := check(container.Cards, cards...); {
 	case refusal.Cause == pack.WholeOnly || refusal.Cause == pack.OverCeiling:

@@ -29,34 +29,36 @@ const (
 
 var totalLabel = regexp.MustCompile(`^((Grand )?[Tt]otals?|TOTALS?|Sum):?$`)
 
-// readTable calls visit for each row under the header of a CSV file, as people
+// readTable parses each row under the header of a CSV file, as people
 // and spreadsheets save one: in any common encoding, split by commas,
 // semicolons or tabs, with titles, comments and empty rows.
-func readTable(file io.Reader, required, optional []string, visit func(*row) error) error {
+func readTable[T Node | Pod](file io.Reader, required, optional []string, parse func(*row) (T, error)) (rows []T, err error) {
 	text, err := readText(file)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	reader, header, err := findHeader(text, required)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	r := row{columns: map[string]int{}, delimiter: reader.Comma}
 	for i, name := range header {
 		if _, seen := r.columns[name]; seen && (slices.Contains(required, name) || slices.Contains(optional, name)) {
 			line, _ := reader.FieldPos(i)
-			return fmt.Errorf("line %d: the header has %s twice: remove one", line, name)
+			return nil, fmt.Errorf("line %d: the header has %s twice: remove one", line, name)
 		}
 		r.columns[name] = i
 	}
 	var bad []error
 	for len(bad) < maxBadRows {
 		cells, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return errors.Join(bad...)
+		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
+			bad = append(bad, fmt.Errorf("line %d: %w", syntax.StartLine, syntax.Err))
 		}
-		if parse, ok := errors.AsType[*csv.ParseError](err); ok {
-			return errors.Join(append(bad, fmt.Errorf("line %d: %w", parse.StartLine, parse.Err))...)
+		if err != nil && len(bad) > 0 {
+			return nil, errors.Join(bad...)
+		} else if err != nil {
+			return rows, nil // The text is in memory, so this is its end.
 		}
 		r.cells, r.err = trimCells(cells), nil
 		r.line, _ = reader.FieldPos(0)
@@ -68,12 +70,13 @@ func readTable(file io.Reader, required, optional []string, visit func(*row) err
 			bad = append(bad, fmt.Errorf("line %d: looks like a row of totals: remove it", r.line))
 		default:
 			// A cell that could not be read explains more than what followed from it.
-			if err := visit(&r); err != nil || r.err != nil {
+			parsed, err := parse(&r)
+			if rows = append(rows, parsed); err != nil || r.err != nil {
 				bad = append(bad, fmt.Errorf("line %d: %w", r.line, cmp.Or(r.err, err)))
 			}
 		}
 	}
-	return errors.Join(append(bad, fmt.Errorf("stopped after %d bad rows", maxBadRows))...)
+	return nil, errors.Join(append(bad, fmt.Errorf("stopped after %d bad rows", maxBadRows))...)
 }
 
 // readText returns a file as UTF-8 with Unix line ends.

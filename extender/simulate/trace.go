@@ -57,10 +57,9 @@ type Pod struct {
 // ReadNodes reads a CSV file with the columns sn, cpu_milli, memory_mib, gpu
 // and, if wanted, model and gpu_memory_mib. The error names each bad row by its line.
 func ReadNodes(file io.Reader) ([]Node, error) {
-	var nodes []Node
 	lines := map[string]int{}
 	required := []string{columnNodeName, columnCPU, columnMemory, columnNodeCards}
-	err := readTable(file, required, []string{columnModel, columnCardMemory}, func(r *row) error {
+	return readTable(file, required, []string{columnModel, columnCardMemory}, func(r *row) (Node, error) {
 		n := Node{
 			Name:          r.text(columnNodeName),
 			CPUMilli:      r.number(columnCPU),
@@ -70,24 +69,19 @@ func ReadNodes(file io.Reader) ([]Node, error) {
 			CardMemoryMiB: r.optionalNumber(columnCardMemory),
 		}
 		if first, seen := lines[n.Name]; seen && n.Name != "" {
-			return fmt.Errorf("%s %q is also on line %d: give each node its own name", columnNodeName, n.Name, first)
+			return n, fmt.Errorf("%s %q is also on line %d: give each node its own name", columnNodeName, n.Name, first)
 		}
-		lines[n.Name], nodes = r.line, append(nodes, n)
-		return n.validate()
+		lines[n.Name] = r.line
+		return n, n.validate()
 	})
-	if err != nil {
-		return nil, err
-	}
-	return nodes, nil
 }
 
 // ReadPods reads a CSV file with the columns name, cpu_milli, memory_mib,
 // num_gpu, gpu_milli and, if wanted, gpu_spec (models, split by "|") and
 // gpu_memory_mib. The error names each bad row by its line.
 func ReadPods(file io.Reader) ([]Pod, error) {
-	var pods []Pod
 	required := []string{columnPodName, columnCPU, columnMemory, columnPodCards, columnGPUMilli}
-	err := readTable(file, required, []string{columnModels, columnCardMemory}, func(r *row) error {
+	return readTable(file, required, []string{columnModels, columnCardMemory}, func(r *row) (Pod, error) {
 		p := Pod{
 			Name:          r.text(columnPodName),
 			CPUMilli:      r.number(columnCPU),
@@ -101,13 +95,8 @@ func ReadPods(file io.Reader) ([]Pod, error) {
 				p.Models = append(p.Models, model)
 			}
 		}
-		pods = append(pods, p)
-		return p.validate()
+		return p, p.validate()
 	})
-	if err != nil {
-		return nil, err
-	}
-	return pods, nil
 }
 
 func (n Node) validate() error {

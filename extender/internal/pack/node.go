@@ -31,45 +31,6 @@ func (h Host) Minus(g Host) Host {
 	return Host{CPUMilli: max(h.CPUMilli-g.CPUMilli, 0), MemoryMiB: max(h.MemoryMiB-g.MemoryMiB, 0)}
 }
 
-// Card is one GPU and what is held of it.
-type Card struct {
-	UUID  string
-	Model string
-	// UsableMiB is the memory of which fractions are taken.
-	UsableMiB int64
-	// ForeignMiB is held by processes that belong to no share.
-	ForeignMiB int64
-	// Booked is the sum of the shares on the card.
-	Booked share.Use
-	// Withheld says why the card takes no new share, in a word or two that can
-	// follow "cards are", such as "cordoned". It is empty for a card on offer.
-	Withheld string
-	// WholeOnly marks a card that cannot hold a share to its memory, and so
-	// takes only a share of all of it.
-	WholeOnly bool
-	// Distances holds the distance to each card of the node, if it is known.
-	Distances []int32
-}
-
-// excessMiB returns the memory by which the card's bookings pass its size.
-func (c *Card) excessMiB() int64 { return max(c.Booked.MemoryMiB-c.UsableMiB, 0) }
-
-// Overbooked reports whether the card's shares add up to more than it has.
-func (c *Card) Overbooked() bool {
-	return c.Booked.MemoryMiB > c.UsableMiB || c.Booked.ComputeMilli > share.WholeCompute
-}
-
-// Free returns what a new share can have of the card. A card that is withheld
-// or overbooked has nothing free.
-func (c *Card) Free() share.Use {
-	memory := c.UsableMiB - c.ForeignMiB - c.Booked.MemoryMiB
-	compute := share.WholeCompute - c.Booked.ComputeMilli
-	if c.Withheld != "" || memory < 0 || compute < 0 {
-		return share.Use{}
-	}
-	return share.Use{MemoryMiB: memory, ComputeMilli: compute}
-}
-
 // Node is the state of one node at one moment. A change makes a new Node.
 type Node struct {
 	cards []Card

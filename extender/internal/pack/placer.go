@@ -99,9 +99,6 @@ func (p *Placer) Best(d *Demand, nodes []*Node) int {
 // hypothetical nodes, such as one whose victims have left.
 func (p *Placer) Check(d *Demand, n *Node) Refusal { return p.search.fit(d, n) }
 
-// Check is [Placer.Check] for a caller that places nothing, and so has no strategy.
-func Check(d *Demand, n *Node) Refusal { return (&search{strategy: spread{}}).fit(d, n) }
-
 // Place chooses the demand's cards on the node. It never relies on a remembered answer.
 func (p *Placer) Place(d *Demand, n *Node) (Placement, Refusal) {
 	if refusal := p.search.fit(d, n); refusal.Refused() {

@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/extender/capacity"
 )
@@ -44,6 +45,24 @@ type Snapshot struct {
 // Cards returns every card with its bookings, by node and index.
 func (s *Snapshot) Cards() []capacity.Card {
 	return slices.Concat(capacity.Cards(s.GPUNodes, s.Pods)...)
+}
+
+// Allocation returns a pod's allocation, which is empty if it has none that can be read.
+func Allocation(pod *corev1.Pod) share.Allocation {
+	allocation, err := share.AllocationOf(pod.Annotations)
+	if allocation == nil || err != nil {
+		return share.Allocation{}
+	}
+	return *allocation
+}
+
+// Condition returns a pod's condition of that type, or nil.
+func Condition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodCondition {
+	i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })
+	if i < 0 {
+		return nil
+	}
+	return &pod.Status.Conditions[i]
 }
 
 // Client is a connection to an API server.
