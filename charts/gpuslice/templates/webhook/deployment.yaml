@@ -45,6 +45,9 @@ spec:
         - {{ quote . }}
         {{- end }}
         env:
+        # The heap is so small that by default a collection would delay one request in twenty.
+        # GOMEMLIMIT takes over when a large object makes it grow.
+        - {name: GOGC, value: "400"}
         - name: GOMEMLIMIT
           valueFrom:
             resourceFieldRef: {resource: limits.memory}
