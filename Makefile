@@ -55,8 +55,8 @@ bench: bench-admission bench-packing bench-scheduling bench-agent ## Run the fou
 
 # GOGC is the chart's.
 bench-admission: ## Time the webhook's handler, and creating a pod
-	GOGC=400 $(BENCH) ./webhook -bench='Handler$$' -benchtime=20000x
-	GOGC=400 $(BENCH) ./webhook -bench=BySize -benchtime=5x
+	GOGC=800 $(BENCH) ./webhook -bench='Handler$$' -benchtime=20000x
+	GOGC=800 $(BENCH) ./webhook -bench=BySize -benchtime=5x
 	$(BENCH) ./e2e/admission -bench=PodCreate -benchtime=300x
 
 bench-packing: ## Simulate packing, also of Alibaba's traces if TRACES names their folder

@@ -47,7 +47,7 @@ spec:
         env:
         # The heap is so small that by default a collection would delay one request in twenty.
         # GOMEMLIMIT takes over when a large object makes it grow.
-        - {name: GOGC, value: "400"}
+        - {name: GOGC, value: "800"}
         - name: GOMEMLIMIT
           valueFrom:
             resourceFieldRef: {resource: limits.memory}
