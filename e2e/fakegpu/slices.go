@@ -41,6 +41,8 @@ type usedSlice struct {
 // turn is a workload's standing with the dealer.
 type turn struct {
 	credit int
+	// queued is the work that it has launched and the card has not yet run.
+	queued time.Duration
 	// checked is the slice in which it was last found to be running or paused.
 	checked int64
 	// told is the slice in which it was last told that it ran.
@@ -85,7 +87,7 @@ func (m *machine) dealAfter(dealt int64) (now int64, wanted bool) {
 	return now, wanted
 }
 
-// deal gives one slice to the next workload in turn that has work and is not paused.
+// deal gives one slice to the next workload in turn that has work.
 func (c *card) deal(number, now int64) {
 	for _, w := range c.workloads {
 		w.credit = min(w.credit+w.demand.Busy, maxCredit)
@@ -93,12 +95,11 @@ func (c *card) deal(number, now int64) {
 	for range c.workloads {
 		c.next = (c.next + 1) % len(c.workloads)
 		w := c.workloads[c.next]
-		if w.credit < 100 || w.paused(now) {
+		if w.credit < 100 || !w.takeLaunch(now) {
 			continue
 		}
 		w.credit -= 100
 		w.record.Busy += sliceLength
-		w.tell(now)
 		c.busy += sliceLength
 		c.runs = append(c.runs, usedSlice{number: number, by: w})
 		c.runs = c.runs[max(0, len(c.runs)-keptSlices):]
@@ -106,9 +107,23 @@ func (c *card) deal(number, now int64) {
 	}
 }
 
+// takeLaunch reports whether the workload has a slice of work for the card. Launching takes next to no time, so a
+// process that runs at all fills its queue. As on a real card, what it queued before a pause still runs.
+func (w *workload) takeLaunch(now int64) bool {
+	if !w.paused(now) {
+		w.queued = w.demand.Ahead
+		w.tell(now)
+		return true
+	}
+	if w.queued < sliceLength {
+		return false
+	}
+	w.queued -= sliceLength
+	return true
+}
+
 // paused reports whether the process is stopped or frozen: it has not read the
-// news of its last slice, and not for want of a CPU. So, as on a real card,
-// work queued before a pause still runs.
+// news of its last slice, and not for want of a CPU.
 func (w *workload) paused(now int64) bool {
 	switch {
 	case w.checked == now:

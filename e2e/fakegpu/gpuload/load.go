@@ -70,7 +70,7 @@ func load(ctx context.Context, o options) error {
 	host, _ := os.Hostname()
 	for memory := o.memory; ; {
 		for _, card := range cards {
-			demand := driver.Demand{Bytes: uint64(memory), Busy: o.busy, Kind: o.kind, HideMemory: o.hideMemory, Host: host}
+			demand := driver.Demand{Bytes: uint64(memory), Busy: o.busy, Ahead: o.ahead, Kind: o.kind, HideMemory: o.hideMemory, Host: host}
 			if err := card.Use(demand); err != nil {
 				return fmt.Errorf("allocation of %d MiB failed: %w", memory/driver.MiB, err)
 			}
@@ -91,7 +91,7 @@ func startChild(o options, memory size) error {
 	if err != nil {
 		return err
 	}
-	child := exec.Command(self, "--memory", memory.String(), "--busy", strconv.Itoa(o.busy))
+	child := exec.Command(self, "--memory", memory.String(), "--busy", strconv.Itoa(o.busy), "--ahead", o.ahead.String())
 	for _, socket := range o.sockets {
 		child.Args = append(child.Args, "--socket", socket)
 	}

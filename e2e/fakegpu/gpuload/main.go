@@ -23,6 +23,7 @@ type options struct {
 	memory, grow, until size
 	children            []size
 	busy                int
+	ahead               time.Duration
 	after, every, limit time.Duration
 	kind                driver.Kind
 	hideMemory          bool
@@ -46,6 +47,7 @@ func parseFlags() options {
 	var o options
 	flag.Var(&o.memory, "memory", "memory to hold on each card, such as 6Gi or 512Mi")
 	flag.IntVar(&o.busy, "busy", 0, "percent of each card's time to ask for")
+	flag.DurationVar(&o.ahead, "ahead", 0, "keep this much work queued on each card, as a CUDA program that seldom synchronises does")
 	flag.DurationVar(&o.after, "after", 0, "wait this long before touching a card")
 	flag.Var(&o.grow, "grow", "take this much more memory at each step")
 	flag.DurationVar(&o.every, "every", time.Second, "time between the steps of --grow")

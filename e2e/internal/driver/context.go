@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"time"
 )
 
 // Kind says in which of NVML's process lists a workload appears.
@@ -23,15 +24,17 @@ const (
 type Demand struct {
 	Bytes uint64 `json:"bytes"`
 	// Busy is the percent of the card's time that it would use if alone.
-	Busy int  `json:"busy"`
-	Kind Kind `json:"kind,omitempty"`
+	Busy int `json:"busy"`
+	// Ahead is how much work it keeps queued on the card. That work runs even while the process is paused.
+	Ahead time.Duration `json:"ahead,omitempty"`
+	Kind  Kind          `json:"kind,omitempty"`
 	// HideMemory makes NVML report its memory as "not available": all ones.
 	HideMemory bool   `json:"hideMemory,omitempty"`
 	Host       string `json:"host"`
 }
 
 // Grant answers a Demand, on one line. Between grants the daemon writes an
-// empty line for each time slice, and gives no further slice to a workload
+// empty line for each time slice, and takes no further launch from a workload
 // that has left one unread.
 type Grant struct {
 	// Error says why the demand was refused; the last one then still stands.
