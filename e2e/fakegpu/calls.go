@@ -100,7 +100,7 @@ func processesOf(kinds ...driver.Kind) cardCall {
 			if !visible || !slices.Contains(kinds, cmp.Or(w.demand.Kind, driver.Compute)) {
 				continue
 			}
-			info := processInfo{PID: uint32(pid), Bytes: w.demand.Bytes, GPUInstance: math.MaxUint32, ComputeInstance: math.MaxUint32}
+			info := processInfo{PID: uint32(pid), Bytes: w.held(), GPUInstance: math.MaxUint32, ComputeInstance: math.MaxUint32}
 			if w.demand.HideMemory {
 				info.Bytes = math.MaxUint64
 			}

@@ -19,7 +19,7 @@ const (
 
 // writeCDISpec publishes the devices that NVIDIA's toolkit would: each card by
 // index and by UUID, and "all".
-func writeCDISpec(dir, root string, config driver.Config) error {
+func writeCDISpec(dir, root string, config driver.Config, hasControlDevice bool) error {
 	path := filepath.Join(dir, cdiSpecName)
 	if config.NoCDI || len(config.Cards) == 0 {
 		return removeIfPresent(path)
@@ -28,6 +28,11 @@ func writeCDISpec(dir, root string, config driver.Config) error {
 		Version:        "0.5.0",
 		Kind:           "nvidia.com/gpu",
 		ContainerEdits: cdi.ContainerEdits{Env: []string{visibleDevices + "=void"}},
+	}
+	if hasControlDevice {
+		spec.ContainerEdits.Mounts = []*cdi.Mount{{
+			HostPath: driver.ControlDevice(root), ContainerPath: driver.ControlDevice(driver.ContainerRoot), Options: []string{"nosuid", "nodev", "bind"},
+		}}
 	}
 	all := cdi.Device{Name: allDevices}
 	for i, card := range config.Cards {

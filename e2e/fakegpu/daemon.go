@@ -29,10 +29,20 @@ type daemon struct {
 	cardSockets map[string]net.Listener
 }
 
-func serve(ctx context.Context, root, cdiDir string, config driver.Config) error {
-	d := &daemon{root: root, cdiDir: cdiDir, machine: newMachine(), cardSockets: map[string]net.Listener{}}
+func serve(ctx context.Context, root, cdiDir string, config driver.Config, withControlDevice bool) error {
+	d := &daemon{root: root, cdiDir: cdiDir, machine: newMachine(withControlDevice), cardSockets: map[string]net.Listener{}}
 	if err := removeIfPresent(driver.ReadyPath(root)); err != nil {
 		return err
+	}
+	if withControlDevice {
+		unmount, err := mountControlDevice(d.machine, driver.ControlDevice(root))
+		if err != nil {
+			return err
+		}
+		defer unmount()
+		if err := compile(cudaSource, "{ global: cu*; local: *; };\n", driver.CUDAPath(root)); err != nil {
+			return err
+		}
 	}
 	if err := d.configure(config); err != nil {
 		return err
@@ -85,7 +95,7 @@ func (d *daemon) configure(config driver.Config) error {
 	if err := d.listenForCards(config.Cards); err != nil {
 		return err
 	}
-	return writeCDISpec(d.cdiDir, d.root, config)
+	return writeCDISpec(d.cdiDir, d.root, config, d.machine.hasControlDevice)
 }
 
 func validate(config driver.Config) error {
@@ -104,6 +114,9 @@ func validate(config driver.Config) error {
 		seen[card.UUID] = true
 		if card.ReservedMiB > card.MemoryMiB {
 			problems = append(problems, fmt.Errorf("cards[%d].reservedMiB: more than memoryMiB", i))
+		}
+		if card.Call != "" && !slices.Contains(driver.Calls, card.Call) {
+			problems = append(problems, fmt.Errorf("cards[%d].call: %q is none of %v", i, card.Call, driver.Calls))
 		}
 		for _, name := range faultyCalls(card) {
 			if cardCalls[name] == nil {

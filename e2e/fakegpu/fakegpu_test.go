@@ -28,6 +28,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == "serve" {
+		main()
+		return
+	}
 	if err := withDaemon(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -52,7 +56,7 @@ func withDaemon(m *testing.M) (err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	served := make(chan error, 1)
-	go func() { served <- serve(ctx, root, filepath.Join(root, "cdi"), baseConfig()) }()
+	go func() { served <- serve(ctx, root, filepath.Join(root, "cdi"), baseConfig(), false) }()
 	for control == nil {
 		select {
 		case err := <-served:

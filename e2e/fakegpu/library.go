@@ -13,8 +13,12 @@ import (
 	"github.com/gpuslice/gpuslice/e2e/internal/driver"
 )
 
-//go:embed library/nvml.c
-var librarySource []byte
+var (
+	//go:embed library/nvml.c
+	nvmlSource []byte
+	//go:embed library/cuda.c
+	cudaSource []byte
+)
 
 // installLibrary compiles the library unless the one in place has the right symbols.
 func (d *daemon) installLibrary(config driver.Config) error {
@@ -27,10 +31,19 @@ func (d *daemon) installLibrary(config driver.Config) error {
 	if exports == d.exports {
 		return nil
 	}
+	if err := compile(nvmlSource, exports, path); err != nil {
+		return err
+	}
+	d.exports = exports
+	return nil
+}
+
+// compile builds a shared library at path. exports is its version script.
+func compile(source []byte, exports, path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	scratch, err := os.MkdirTemp(d.root, "build")
+	scratch, err := os.MkdirTemp(filepath.Dir(path), "build")
 	if err != nil {
 		return err
 	}
@@ -42,16 +55,12 @@ func (d *daemon) installLibrary(config driver.Config) error {
 		"-Wl,-soname,"+filepath.Base(path)+",--version-script=exports,-Bsymbolic")
 	gcc.Dir = scratch
 	gcc.Env = append(os.Environ(), "TMPDIR="+scratch)
-	gcc.Stdin = bytes.NewReader(librarySource)
+	gcc.Stdin = bytes.NewReader(source)
 	if output, err := gcc.CombinedOutput(); err != nil {
-		return fmt.Errorf("compiling the library: %w\n%s", err, output)
+		return fmt.Errorf("compiling %s: %w\n%s", filepath.Base(path), err, output)
 	}
 	// A rename leaves the old file whole for those who have it loaded.
-	if err := os.Rename(filepath.Join(scratch, "library"), path); err != nil {
-		return err
-	}
-	d.exports = exports
-	return nil
+	return os.Rename(filepath.Join(scratch, "library"), path)
 }
 
 // versionScript tells the linker which symbols to export. Exact names outrank patterns.

@@ -22,6 +22,11 @@ type machine struct {
 	newWork chan struct{}
 	// dealt is the last slice that was dealt, or zero while no workload wants any.
 	dealt int64
+
+	hasControlDevice bool
+	clients          map[driver.Handle]*client
+	// handles counts the handles that the driver has made up.
+	handles driver.Handle
 }
 
 type card struct {
@@ -31,11 +36,20 @@ type card struct {
 	ended     []driver.Process
 	limits    []*limit
 	calls     map[string]int
+	// inObjects is the memory taken through the control device. It outlasts a process whose descriptor another has copied.
+	inObjects uint64
+	peaks     map[string]uint64
 	timeline
 }
 
-func newMachine() *machine {
-	return &machine{calls: map[string]int{}, newEvent: make(chan struct{}), newWork: make(chan struct{}, 1)}
+// instance differs from the index, as it may on hardware.
+func (c *card) instance() uint32 { return uint32(c.index ^ 1) }
+
+func newMachine(hasControlDevice bool) *machine {
+	return &machine{
+		calls: map[string]int{}, newEvent: make(chan struct{}), newWork: make(chan struct{}, 1),
+		hasControlDevice: hasControlDevice, clients: map[driver.Handle]*client{},
+	}
 }
 
 func (m *machine) configure(config driver.Config) {
@@ -44,7 +58,7 @@ func (m *machine) configure(config driver.Config) {
 	cards := make([]*card, len(config.Cards))
 	for i, settings := range config.Cards {
 		if cards[i] = m.card(settings.UUID); cards[i] == nil {
-			cards[i] = &card{calls: map[string]int{}}
+			cards[i] = &card{calls: map[string]int{}, peaks: map[string]uint64{}}
 		}
 		cards[i].Card, cards[i].index = settings, i
 	}
@@ -79,7 +93,7 @@ func (m *machine) state() driver.State {
 	defer m.mu.Unlock()
 	state := driver.State{Time: time.Now(), Config: m.config, Calls: maps.Clone(m.calls)}
 	for _, c := range m.cards {
-		s := driver.CardState{UUID: c.UUID, UsedBytes: c.used(), Busy: c.busy, Ended: slices.Clone(c.ended), Calls: maps.Clone(c.calls)}
+		s := driver.CardState{UUID: c.UUID, UsedBytes: c.used(), PeakBytes: maps.Clone(c.peaks), Busy: c.busy, Ended: slices.Clone(c.ended), Calls: maps.Clone(c.calls)}
 		for _, w := range c.workloads {
 			s.Running = append(s.Running, w.record)
 		}
@@ -89,7 +103,7 @@ func (m *machine) state() driver.State {
 }
 
 func (c *card) used() uint64 {
-	var sum uint64
+	sum := c.inObjects
 	for _, w := range c.workloads {
 		sum += w.demand.Bytes
 	}

@@ -1,7 +1,8 @@
 // Command fakegpu is a simulated NVIDIA driver: a daemon that models cards,
-// their memory and their time slices, and a libnvidia-ml.so.1 that asks it.
+// their memory and their time slices, and a libnvidia-ml.so.1 that asks it. With
+// --control-device it also answers the kernel driver's ioctls, and has a libcuda.so.1 that makes them.
 //
-//	fakegpu serve --root DIR --cdi-dir DIR [--config FILE]
+//	fakegpu serve --root DIR --cdi-dir DIR [--config FILE] [--control-device]
 //	fakegpu runtime RUNC-ARGUMENTS
 //
 // Under the name nvidia-container-runtime it acts as "fakegpu runtime".
@@ -38,7 +39,7 @@ func run(args []string) error {
 	case len(args) > 1 && args[1] == "serve":
 		return runServe(args[2:])
 	}
-	return errors.New("usage: fakegpu serve --root DIR --cdi-dir DIR [--config FILE], or fakegpu runtime RUNC-ARGUMENTS")
+	return errors.New("usage: fakegpu serve --root DIR --cdi-dir DIR [--config FILE] [--control-device], or fakegpu runtime RUNC-ARGUMENTS")
 }
 
 func runServe(args []string) error {
@@ -46,6 +47,7 @@ func runServe(args []string) error {
 	root := flags.String("root", "", "directory for the library and the sockets")
 	cdiDir := flags.String("cdi-dir", "", "directory for the CDI spec")
 	configFile := flags.String("config", "", "JSON file with the cards (default: two T4s)")
+	controlDevice := flags.Bool("control-device", false, "mount dev/nvidiactl under the root; needs root and FUSE")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -62,7 +64,7 @@ func runServe(args []string) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
-	return serve(ctx, absoluteRoot, *cdiDir, config)
+	return serve(ctx, absoluteRoot, *cdiDir, config, *controlDevice)
 }
 
 func readConfig(path string) (driver.Config, error) {

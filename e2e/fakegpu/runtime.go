@@ -56,15 +56,16 @@ func addVisibleCards(bundle, cdiDir string) error {
 	if err != nil {
 		return err
 	}
+	mounts := spec.ContainerEdits.Mounts
 	for _, name := range names {
 		i := slices.IndexFunc(spec.Devices, func(device cdi.Device) bool { return device.Name == name })
 		if i < 0 {
 			return fmt.Errorf("%s: unknown device %q", visibleDevices, name)
 		}
-		for _, mount := range spec.Devices[i].ContainerEdits.Mounts {
-			container.Mounts = append(container.Mounts,
-				oci.Mount{Source: mount.HostPath, Destination: mount.ContainerPath, Options: mount.Options})
-		}
+		mounts = append(mounts, spec.Devices[i].ContainerEdits.Mounts...)
+	}
+	for _, mount := range mounts {
+		container.Mounts = append(container.Mounts, oci.Mount{Source: mount.HostPath, Destination: mount.ContainerPath, Options: mount.Options})
 	}
 	return replaceJSON(path, container)
 }

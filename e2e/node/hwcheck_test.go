@@ -1,7 +1,6 @@
 package node
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,24 +18,23 @@ func TestTheHardwareCheckRunsThroughOnTheSimulatedDriver(t *testing.T) {
 	harness.Must(t, harness.Cluster.Build(t.Context(), "./nodeagent/hwcheck"))
 	config := t4s(1)
 	config.CgroupLimits = driver.LimitsCharged
-	dir, _ := startDriver(t, "hwcheck", config)
+	dir, _ := startDriver(t, "hwcheck", config, "--control-device")
 
 	if _, err := harness.Cluster.Exec(t.Context(), "hwcheck", "--driver-root", filepath.Join(dir, "cards")); !strings.Contains(fmt.Sprint(err), "found no GPU, so nothing was checked") {
 		t.Errorf("with no driver: %v", err)
 	}
 
-	source, err := os.ReadFile("testdata/libcuda.c")
 	smi := fmt.Appendf(nil, "#!/bin/sh\necho '%s, Tesla T4, 15360'\n", config.Cards[0].UUID)
-	harness.Must(t, errors.Join(err, os.WriteFile(filepath.Join(dir, "libcuda.c"), source, 0o644), os.WriteFile(filepath.Join(dir, "smi"), smi, 0o644)))
+	harness.Must(t, os.WriteFile(filepath.Join(dir, "smi"), smi, 0o644))
 	// Figures that depend on the machine's load may fail their rows, and so the program.
-	const script = `cd "$0" && gcc -shared -fPIC -o libcuda.so.1 libcuda.c && install smi nvidia-smi &&
-		PATH=$0:$PATH LD_LIBRARY_PATH=$0 FAKEGPU_SOCKET=$1 hwcheck --driver-root "$0" --window 9s || test $? = 1`
-	table := harness.Exec(t, "sh", "-c", script, dir, driver.CardSocket(".", config.Cards[0].UUID))
+	const script = `cd "$0" && install smi nvidia-smi &&
+		PATH=$0:$PATH LD_LIBRARY_PATH=$1 hwcheck --driver-root "$0" --window 9s || test $? = 1`
+	table := harness.Exec(t, "sh", "-c", script, dir, filepath.Dir(driver.CUDAPath(dir)))
 	t.Log("\n" + table)
 	for _, row := range []string{
 		`Tesla T4, driver 580.95.05, levels Driver and Throttle`,
 		`inventory +pass`,
-		`attribution +pass .* counts as 256 MiB`,
+		`attribution +pass .* counts as 356 MiB`,
 		`kill .* killed .* its neighbour ran on`,
 		`driver limit +pass .*CUDA error 2`,
 		`alone .* paused for 0s`,

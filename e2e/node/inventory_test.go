@@ -41,12 +41,13 @@ func newRig(t *testing.T, name string, config driver.Config, agentArgs ...string
 }
 
 // startDriver starts a simulated driver beside the node's own, and returns its root.
-func startDriver(t *testing.T, name string, config driver.Config) (dir string, control *driver.Client) {
+func startDriver(t *testing.T, name string, config driver.Config, flags ...string) (dir string, control *driver.Client) {
 	t.Helper()
 	dir = filepath.Join(harness.Cluster.Dir, name)
 	encoded, err := json.Marshal(config)
 	harness.Must(t, errors.Join(err, os.MkdirAll(dir, 0o755), os.WriteFile(dir+".json", encoded, 0o600)))
-	harness.Must(t, harness.Cluster.StartProcess(name+"-driver", "fakegpu", "serve", "--root", dir, "--cdi-dir", dir, "--config", dir+".json"))
+	args := append([]string{"serve", "--root", dir, "--cdi-dir", dir, "--config", dir + ".json"}, flags...)
+	harness.Must(t, harness.Cluster.StartProcess(name+"-driver", "fakegpu", args...))
 	t.Cleanup(func() { stop(t, name+"-driver") })
 	harness.Eventually(t, "the driver", func(context.Context) error {
 		if _, err = os.Stat(driver.ReadyPath(dir)); err == nil {

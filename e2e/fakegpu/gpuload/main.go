@@ -21,6 +21,11 @@ import (
 
 type options struct {
 	memory, grow, until size
+	cache               size
+	call                driver.Call
+	threads, processes  int
+	loop, info          bool
+	card                int
 	children            []size
 	busy                int
 	ahead               time.Duration
@@ -50,7 +55,19 @@ func parseFlags() options {
 	flag.DurationVar(&o.ahead, "ahead", 0, "keep this much work queued on each card, as a CUDA program that seldom synchronises does")
 	flag.DurationVar(&o.after, "after", 0, "wait this long before touching a card")
 	flag.Var(&o.grow, "grow", "take this much more memory at each step")
-	flag.DurationVar(&o.every, "every", time.Second, "time between the steps of --grow")
+	flag.DurationVar(&o.every, "every", time.Second, "time between the steps of --grow, or the rounds of --loop")
+	flag.BoolVar(&o.loop, "loop", false, "allocate --memory and free it, again and again")
+	flag.Var(&o.cache, "cache", "first take this much as a cache; like PyTorch, free it when an allocation fails, and try again")
+	flag.IntVar(&o.threads, "threads", 1, "how many threads each do what --memory, --grow and --loop say")
+	flag.IntVar(&o.processes, "processes", 1, "how many processes each do all that the other flags say")
+	flag.IntVar(&o.card, "card", -1, "use only this one of the visible cards, counted from 0")
+	flag.BoolVar(&o.info, "info", false, "print each card's total and free memory, after any allocations; with none, then exit")
+	flag.Func("call", "how to take memory: alloc, alloc32, heap, or unseen for no ioctl (default: as the card is set up)", func(text string) error {
+		if o.call = driver.Call(text); !slices.Contains(driver.Calls, o.call) {
+			return fmt.Errorf("want one of %v", driver.Calls)
+		}
+		return nil
+	})
 	flag.Var(&o.until, "until", "stop growing at this size (default: when an allocation fails)")
 	flag.DurationVar(&o.limit, "for", 0, "exit after this long (default: on SIGTERM)")
 	flag.BoolVar(&o.hideMemory, "hide-memory", false, "have NVML report the memory as not available")
@@ -74,8 +91,8 @@ func parseFlags() options {
 		return nil
 	})
 	flag.Parse()
-	if flag.NArg() > 0 || o.busy < 0 || o.busy > 100 || o.every <= 0 {
-		fmt.Fprintln(os.Stderr, "gpuload takes only flags; --busy is from 0 to 100, and --every is positive")
+	if flag.NArg() > 0 || o.busy < 0 || o.busy > 100 || o.every <= 0 || o.threads < 1 || o.processes < 1 {
+		fmt.Fprintln(os.Stderr, "gpuload takes only flags; --busy is from 0 to 100, and --every, --threads and --processes are positive")
 		os.Exit(2)
 	}
 	return o

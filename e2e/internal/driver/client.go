@@ -23,6 +23,8 @@ type CardState struct {
 	UUID string `json:"uuid"`
 	// UsedBytes is the memory of the running processes.
 	UsedBytes uint64 `json:"usedBytes"`
+	// PeakBytes is the most that the processes of each host have held together.
+	PeakBytes map[string]uint64 `json:"peakBytes"`
 	// Busy is the time for which the card has run anything.
 	Busy    time.Duration `json:"busy"`
 	Running []Process     `json:"running"`
@@ -43,7 +45,7 @@ type Process struct {
 	Busy time.Duration `json:"busy"`
 	// Paused says that it wants time slices but is stopped or frozen.
 	Paused bool `json:"paused,omitempty"`
-	// FailedAllocations counts the allocations that were refused.
+	// FailedAllocations counts the allocations that the driver refused. Those that a gate refuses never reach it.
 	FailedAllocations int       `json:"failedAllocations,omitempty"`
 	Started           time.Time `json:"started"`
 	MemoryChanged     time.Time `json:"memoryChanged,omitzero"`

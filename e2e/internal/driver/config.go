@@ -29,6 +29,8 @@ type Config struct {
 	NotLoaded bool `json:"notLoaded,omitempty"`
 	// NoCDI leaves out the CDI spec, as on a node without NVIDIA's toolkit.
 	NoCDI bool `json:"noCDI,omitempty"`
+	// AllocationTime is how long an ioctl that allocates takes, before NVML shows its memory.
+	AllocationTime time.Duration `json:"allocationTime,omitempty"`
 }
 
 // CgroupLimits is a driver's support for per-cgroup memory limits.
@@ -61,6 +63,13 @@ type Card struct {
 	MIG bool `json:"mig,omitempty"`
 	// UnifiedMemory makes the card report no memory size.
 	UnifiedMemory bool `json:"unifiedMemory,omitempty"`
+
+	// Call is how libcuda and gpuload take the card's memory. With CallUnseen the card fails the gate's self-test.
+	Call Call `json:"call,omitempty"`
+	// ContextMiB is what libcuda allocates for a context. gpuload holds only what it is told to.
+	ContextMiB uint64 `json:"contextMiB,omitempty"`
+	// UnseenMiB is what the driver adds by itself, in no call, to each process that opens the card's device.
+	UnseenMiB uint64 `json:"unseenMiB,omitempty"`
 
 	// InertLimits makes this one card behave as under LimitsInert.
 	InertLimits bool `json:"inertLimits,omitempty"`
@@ -103,6 +112,7 @@ func T4(n int) Card {
 		MemoryMiB:      15360,
 		ReservedMiB:    450,
 		Architecture:   6,
+		ContextMiB:     100,
 		GarbageSamples: true,
 	}
 }
@@ -114,6 +124,19 @@ func LibraryPath(root string) string {
 		machine = "aarch64"
 	}
 	return filepath.Join(root, "usr/lib", machine+"-linux-gnu", "libnvidia-ml.so.1")
+}
+
+// CUDAPath is where it puts libcuda.
+func CUDAPath(root string) string {
+	return filepath.Join(filepath.Dir(LibraryPath(root)), "libcuda.so.1")
+}
+
+// ControlDevice is the file that takes the driver's ioctls, if the daemon was told to serve one.
+func ControlDevice(root string) string {
+	if root == ContainerRoot {
+		root = "/"
+	}
+	return filepath.Join(root, "dev/nvidiactl")
 }
 
 // ReadyPath is the file that exists while the daemon serves root.

@@ -4,7 +4,12 @@ import (
 	"bufio"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
 	"time"
 )
 
@@ -22,6 +27,7 @@ const (
 
 // Demand is all that a workload wants of a card. Each one replaces the last.
 type Demand struct {
+	// Bytes is memory that it takes by no ioctl.
 	Bytes uint64 `json:"bytes"`
 	// Busy is the percent of the card's time that it would use if alone.
 	Busy int `json:"busy"`
@@ -39,6 +45,12 @@ type Demand struct {
 type Grant struct {
 	// Error says why the demand was refused; the last one then still stands.
 	Error string `json:"error,omitempty"`
+
+	// Instance is the card's number on the control device. It is not NVML's index.
+	Instance uint32 `json:"instance"`
+	// Call and ContextMiB are the card's.
+	Call       Call   `json:"call"`
+	ContextMiB uint64 `json:"contextMiB"`
 }
 
 // ErrGone means that the daemon has closed a Context.
@@ -46,8 +58,18 @@ var ErrGone = errors.New("the card is gone")
 
 // Context is the calling process's hold on one card, like a CUDA context.
 type Context struct {
+	// Call starts as the card's. It may be changed before the first allocation.
+	Call Call
+
 	conn   *os.File
 	grants chan Grant
+	// session opens the control device on first use.
+	session func() (*session, error)
+
+	mu     sync.Mutex
+	demand Demand
+	grant  Grant
+	opened *session
 }
 
 // Open attaches the calling process to the card behind socket.
@@ -58,6 +80,16 @@ func Open(socket string) (*Context, error) {
 	}
 	c := &Context{conn: conn, grants: make(chan Grant, 1)}
 	go c.read()
+	host, _ := os.Hostname()
+	if err := c.Use(Demand{Host: host}); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	c.Call = c.grant.Call
+	device, instance := ControlDevice(filepath.Join(socket, "../../..")), c.grant.Instance
+	c.session = sync.OnceValues(func() (_ *session, err error) {
+		c.opened, err = openSession(device, instance, c.Call)
+		return c.opened, err
+	})
 	return c, nil
 }
 
@@ -75,20 +107,38 @@ func (c *Context) read() {
 	}
 }
 
-// Use asks for demand in place of what the context held. Calls must not overlap.
+// Use asks for demand in place of the last one.
 func (c *Context) Use(demand Demand) error {
+	return c.change(func(d *Demand) { *d = demand })
+}
+
+func (c *Context) change(change func(*Demand)) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	demand := c.demand
+	change(&demand)
 	if err := json.NewEncoder(c.conn).Encode(demand); err != nil {
 		return errors.Join(ErrGone, err)
 	}
 	grant, ok := <-c.grants
-	switch {
+	switch why, refused := strings.CutPrefix(grant.Error, ErrNoMemory.Error()); {
 	case !ok:
 		return ErrGone
+	case refused:
+		return fmt.Errorf("%w%s", ErrNoMemory, why)
 	case grant.Error != "":
 		return errors.New(grant.Error)
 	}
+	c.demand, c.grant = demand, grant
 	return nil
 }
 
-// Close frees all that the context held.
-func (c *Context) Close() error { return c.conn.Close() }
+// Close frees all that the context held. No other call may be in progress.
+func (c *Context) Close() error {
+	err := c.conn.Close()
+	if c.opened != nil {
+		err = errors.Join(err, syscall.Close(c.opened.fd))
+		c.opened = nil
+	}
+	return err
+}

@@ -24,6 +24,9 @@ func (s *Sandbox) startDriver(config *driver.Config) error {
 		cdiDir = s.file("cdi")
 	}
 	args := []string{"serve", "--root", s.DriverRoot(), "--cdi-dir", cdiDir}
+	if s.Mode == WithKubelet {
+		args = append(args, "--control-device")
+	}
 	if config != nil {
 		encoded, err := json.Marshal(config)
 		if err != nil {
