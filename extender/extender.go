@@ -31,6 +31,8 @@ type Options struct {
 	Namespace, LeaseName string
 	// Strategy is how the gpuslice profile chooses: pack or best-fit.
 	Strategy string
+	// LostCardTimeout is how long after its card is lost a pod that has a controller is evicted. Zero evicts none.
+	LostCardTimeout time.Duration
 	// MetricsBindAddress and HealthProbeBindAddress are turned off by "0".
 	MetricsBindAddress, HealthProbeBindAddress string
 }
@@ -50,6 +52,9 @@ func (o Options) Validate() error {
 	}
 	if o.Namespace == "" || o.LeaseName == "" {
 		problems = append(problems, errors.New("--namespace and --lease-name must name the Lease that all extenders share"))
+	}
+	if o.LostCardTimeout < 0 {
+		problems = append(problems, fmt.Errorf("--lost-card-timeout is %v: use a time such as 5m, or 0 to evict no pod", o.LostCardTimeout))
 	}
 	return errors.Join(append(problems, o.TLS.validate(o.BindAddress))...)
 }
@@ -97,6 +102,8 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		mgr.AddReadyzCheck("watches", func(*http.Request) error { return s.synced() }),
 		mgr.Add(&manager.Server{Name: "scheduler", Server: s.httpServer(), Listener: listener, ShutdownTimeout: new(5 * time.Second)}),
 		mgr.Add(manager.RunnableFunc(s.run)),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { s.monitorAgents(ctx, gpuslice, options.Namespace); return nil })),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { s.evictFromLostCards(ctx, options.LostCardTimeout); return nil })),
 	); err != nil {
 		return err
 	}

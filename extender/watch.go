@@ -69,6 +69,10 @@ type wrapper[R any] struct {
 
 func (s *store[O, R]) watch(api cache.Getter, resource, selector string, kind O) *cache.Reflector {
 	lw := cache.NewFilteredListWatchFromClient(api, resource, metav1.NamespaceAll, func(o *metav1.ListOptions) { o.FieldSelector = selector })
+	return s.reflector(lw, resource, kind)
+}
+
+func (s *store[O, R]) reflector(lw *cache.ListWatch, resource string, kind O) *cache.Reflector {
 	list := lw.ListWithContextFunc
 	// This runs where the API server doesn't stream lists. Such a server pages only a list of the latest version.
 	lw.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

@@ -70,31 +70,48 @@ func (s *server) writeNomination(ctx context.Context, n allocator.Nomination) er
 // evict removes a victim as the scheduler's preemption does, so that Jobs and the scheduler recognize it as preempted.
 func (s *server) evict(ctx context.Context, victim *ledger.Pod, n allocator.Nomination) error {
 	// The preemptor may be in another namespace, so the message gives only its UID.
-	message := fmt.Sprintf("Preempted by pod %s on node %s, to make room on a card", n.Pod.UID, n.Node)
+	return s.disrupt(ctx, victim, disruption{
+		conditionReason: corev1.PodReasonPreemptionByScheduler, eventType: corev1.EventTypeNormal, eventReason: "Preempted",
+		message: fmt.Sprintf("Preempted by pod %s on node %s, to make room on a card", n.Pod.UID, n.Node),
+	})
+}
+
+// disruption is why a pod is removed.
+type disruption struct {
+	conditionReason, eventType, eventReason, message string
+	// version, if set, must still be the pod's.
+	version string
+}
+
+// disrupt deletes a pod, after giving it the condition by which a Job knows that the pod did not fail by itself.
+func (s *server) disrupt(ctx context.Context, pod *ledger.Pod, d disruption) error {
 	now := metav1.Now()
 	condition := corev1apply.PodCondition().WithType(corev1.DisruptionTarget).WithStatus(corev1.ConditionTrue).
-		WithLastTransitionTime(now).WithReason(corev1.PodReasonPreemptionByScheduler).WithMessage(message)
-	patch := corev1apply.Pod(victim.Name, victim.Namespace).WithUID(victim.UID).WithStatus(corev1apply.PodStatus().WithConditions(condition))
+		WithLastTransitionTime(now).WithReason(d.conditionReason).WithMessage(d.message)
+	patch := corev1apply.Pod(pod.Name, pod.Namespace).WithUID(pod.UID).WithStatus(corev1apply.PodStatus().WithConditions(condition))
+	if d.version != "" {
+		patch.WithResourceVersion(d.version)
+	}
 	if _, err := patchStatus(ctx, s.client, patch); err != nil {
 		return err
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(victim.UID))}
-	if err := s.client.CoreV1().Pods(victim.Namespace).Delete(ctx, victim.Name, options); err != nil {
-		return fmt.Errorf("deleting pod %s: %w", victim.NamespacedName, err)
+	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+	if err := s.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options); err != nil {
+		return fmt.Errorf("deleting pod %s: %w", pod.NamespacedName, err)
 	}
-	logger := log.FromContext(ctx).WithValues("victim", victim.String(), "pod", n.Pod.String(), "node", n.Node)
-	logger.Info("Preempted a pod")
-	if _, err := s.client.CoreV1().Events(victim.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{GenerateName: "preempted-"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: victim.Namespace, Name: victim.Name, UID: victim.UID},
+	logger := log.FromContext(ctx).WithValues("pod", pod.String())
+	logger.Info("Evicted a pod", "why", d.message)
+	if _, err := s.client.CoreV1().Events(pod.Namespace).Create(ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{GenerateName: "evicted-"},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
 		Source:         corev1.EventSource{Component: "gpuslice-extender"},
-		Type:           corev1.EventTypeNormal, Reason: "Preempted", Message: message,
+		Type:           d.eventType, Reason: d.eventReason, Message: d.message,
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}, metav1.CreateOptions{}); err != nil {
-		logger.Error(err, "Could not record the preemption as an Event")
+		logger.Error(err, "Could not record the eviction as an Event")
 	}
 	return nil
 }

@@ -55,7 +55,7 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	}
 	defer cluster.events.Shutdown()
 
-	nodeQueue, podsQueue := newSyncQueue(), newSyncQueue()
+	nodeQueue, podsQueue := newSyncQueue(min(maxResync, o.heartbeatInterval/3)), newSyncQueue(maxResync)
 	changed := func() { nodeQueue.trigger(); podsQueue.trigger() }
 	notices := newNotifier(cluster, pods, podsQueue, log)
 	unifiedMiB, _ := o.unifiedMemoryMiB()

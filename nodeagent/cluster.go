@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -42,10 +43,11 @@ func clientOptions() (client.Options, error) {
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Node"), meta.RESTScopeRoot)
+	mapper.Add(coordinationv1.SchemeGroupVersion.WithKind("Lease"), meta.RESTScopeNamespace)
 	mapper.Add(nodev1.SchemeGroupVersion.WithKind("RuntimeClass"), meta.RESTScopeRoot)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("GPUNode"), meta.RESTScopeRoot)
 	return client.Options{Scheme: scheme, Mapper: mapper},
-		errors.Join(corev1.AddToScheme(scheme), nodev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
+		errors.Join(corev1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme), nodev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
 }
 
 func connect(config *rest.Config, o Options) (*cluster, error) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 	"sync"
 
@@ -58,8 +57,12 @@ func condition(kind corev1.PodConditionType, status corev1.ConditionStatus, reas
 func (n *notifier) sync(ctx context.Context, cards enforcer.Snapshot) error {
 	pods, errs := n.pods.Snapshot(), []error{n.syncOverruns(ctx)}
 	for _, pod := range pods.List() {
-		if cards.Settled && pods.Synced() && !pod.Ended {
-			errs = append(errs, n.syncWeakness(ctx, pod.Pod, strings.Join(cards.Weaknesses(pod.Pod), "; ")))
+		if !cards.Settled || !pods.Synced() || pod.Ended {
+			continue
+		}
+		errs = append(errs, n.syncWarning(ctx, pod.Pod, weakEnforcement, cards.Weaknesses(pod.Pod)))
+		if lost, known := cards.LostCards(pod); known {
+			errs = append(errs, n.syncWarning(ctx, pod.Pod, cardLost, lost))
 		}
 	}
 	return errors.Join(errs...)
@@ -85,28 +88,42 @@ func (n *notifier) syncOverruns(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-func (n *notifier) syncWeakness(ctx context.Context, pod *podstore.Pod, weakness string) error {
+// warning is a pod condition that is true while something is wrong.
+type warning struct {
+	kind   corev1.PodConditionType
+	reason podstore.Reason
+	// These are written when all is well again.
+	clearedReason, clearedMessage string
+}
+
+var (
+	weakEnforcement = warning{share.ConditionWeakEnforcement, podstore.WeakEnforcement, "GPUShareHeld", "The share is held as the pod asked"}
+	cardLost        = warning{share.ConditionCardLost, podstore.CardLost, "GPUCardReturned", "The pod's cards answer again"}
+)
+
+// syncWarning writes a warning with an Event, or clears it if there is no problem, unless the pod already says so.
+func (n *notifier) syncWarning(ctx context.Context, pod *podstore.Pod, w warning, problems []string) error {
 	object := &corev1.Pod{}
 	err := n.cache.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: pod.Name}, object, client.UnsafeDisableDeepCopy)
 	if err != nil || string(object.UID) != pod.UID {
 		return client.IgnoreNotFound(err)
 	}
-	written := ""
-	if i := slices.IndexFunc(object.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == share.ConditionWeakEnforcement && c.Status == corev1.ConditionTrue
-	}); i >= 0 {
-		written = object.Status.Conditions[i].Message
+	next, written := condition(w.kind, corev1.ConditionTrue, string(w.reason), strings.Join(problems, "; ")), ""
+	for _, c := range object.Status.Conditions {
+		if c.Type == w.kind && c.Status == corev1.ConditionTrue {
+			written, next.LastTransitionTime = c.Message, c.LastTransitionTime
+		}
 	}
-	switch weakness {
+	switch next.Message {
 	case written:
 		return nil
 	case "":
-		return n.setCondition(ctx, pod, condition(share.ConditionWeakEnforcement, corev1.ConditionFalse, "GPUShareHeld", "The share is held as the pod asked"))
+		return n.setCondition(ctx, pod, condition(w.kind, corev1.ConditionFalse, w.clearedReason, w.clearedMessage))
 	}
-	if err := n.setCondition(ctx, pod, condition(share.ConditionWeakEnforcement, corev1.ConditionTrue, string(podstore.WeakEnforcement), weakness)); err != nil {
+	if err := n.setCondition(ctx, pod, next); err != nil {
 		return err
 	}
-	n.report(podstore.Incident{Pod: pod, Reason: podstore.WeakEnforcement, Message: weakness})
+	n.report(podstore.Incident{Pod: pod, Reason: w.reason, Message: next.Message})
 	return nil
 }
 

@@ -23,6 +23,8 @@ type Options struct {
 	handOver, runtimeClass             string
 	cdiKind, cdiDirs, nriSocket        string
 	interval, idleInterval, faultQuiet time.Duration
+	leaseNamespace                     string
+	heartbeatInterval                  time.Duration
 	unifiedMemory                      string
 	metricsAddress, healthAddress      string
 }
@@ -41,6 +43,8 @@ func (o *Options) BindFlags(flags *flag.FlagSet) {
 	flags.DurationVar(&o.interval, "interval", time.Second, "The time between samples while shares run.")
 	flags.DurationVar(&o.idleInterval, "idle-interval", 10*time.Second, "The time between samples while no share runs.")
 	flags.DurationVar(&o.faultQuiet, "fault-quiet-period", 5*time.Minute, "How long a card must go without an Xid error to take shares again.")
+	flags.StringVar(&o.leaseNamespace, "lease-namespace", "", "The extender's namespace, in which the agent renews a Lease to show that it works. Empty renews none.")
+	flags.DurationVar(&o.heartbeatInterval, "heartbeat-interval", 30*time.Second, "The time between renewals. After three times as long with none, the node takes no shares.")
 	flags.StringVar(&o.unifiedMemory, "unified-memory", "", "The size of cards that report none, such as 96Gi. Empty leaves them out.")
 	flags.StringVar(&o.metricsAddress, "metrics-bind-address", ":8080", `The address of /metrics, or "0" for none.`)
 	flags.StringVar(&o.healthAddress, "health-probe-bind-address", ":8081", `The address of /healthz and /readyz, or "0" for none.`)
@@ -65,6 +69,7 @@ func (o *Options) Validate() error {
 	}
 	atLeast("interval", o.interval)
 	atLeast("idle-interval", o.idleInterval)
+	atLeast("heartbeat-interval", o.heartbeatInterval)
 	atLeast("fault-quiet-period", o.faultQuiet)
 	_, err := o.unifiedMemoryMiB()
 	return errors.Join(append(errs, err)...)

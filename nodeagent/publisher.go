@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -33,6 +34,7 @@ type publisher struct {
 	// specs is nil with the Env hand-over.
 	specs     *cdi.Cache
 	published atomic.Bool
+	renewedAt time.Time
 }
 
 func newPublisher(c *cluster, o Options, pods *podstore.Store, cards *enforcer.Enforcer, plugin *nri.Plugin) *publisher {
@@ -74,6 +76,8 @@ func (p *publisher) sync(ctx context.Context) error {
 		return err
 	}
 
+	// A Lease that cannot be written must not keep a card's fault from being published.
+	leaseErr := p.renewLease(ctx, gpuNode)
 	found, err := p.examine(ctx, node, inventory)
 	if err != nil {
 		return err
@@ -89,7 +93,7 @@ func (p *publisher) sync(ctx context.Context) error {
 		return fmt.Errorf("publishing the node's cards: %w", err)
 	}
 	p.published.Store(true)
-	return nil
+	return leaseErr
 }
 
 // examine looks for whatever keeps the cards from being offered.
@@ -144,7 +148,7 @@ func (p *publisher) markStopped(ctx context.Context) error {
 	gpuNode := &v1alpha1.GPUNode{}
 	err := p.writer.Get(ctx, client.ObjectKey{Name: p.options.nodeName}, gpuNode)
 	if err == nil {
-		setNotReady(&gpuNode.Status, obstacle{"AgentStopped", "The node agent has stopped. If it does not return, look at its DaemonSet's pod on this node"})
+		setNotReady(&gpuNode.Status, obstacle{v1alpha1.ReasonAgentStopped, "The node agent has stopped. If it does not return, look at its DaemonSet's pod on this node"})
 		err = p.writer.Status().Update(ctx, gpuNode)
 	}
 	// An uninstall takes the agent's rights away first.

@@ -11,17 +11,19 @@ import (
 const (
 	// A change is written after minBackoff, with all that came meanwhile. Each failure doubles the wait, up to maxBackoff.
 	minBackoff, maxBackoff = 100 * time.Millisecond, 10 * time.Second
-	// resync is how often what has no watch, such as the CDI specs, is looked at again.
-	resync = 10 * time.Second
+	// maxResync is the longest time before what has no watch, such as the CDI specs, is looked at again.
+	maxResync = 10 * time.Second
 )
 
 // syncQueue is a work queue with a single key.
 type syncQueue struct {
 	workqueue.TypedRateLimitingInterface[struct{}]
+	resync time.Duration
 }
 
-func newSyncQueue() syncQueue {
-	return syncQueue{workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](2*minBackoff, maxBackoff))}
+func newSyncQueue(resync time.Duration) syncQueue {
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](2*minBackoff, maxBackoff)
+	return syncQueue{workqueue.NewTypedRateLimitingQueue(backoff), resync}
 }
 
 func (q syncQueue) trigger() { q.AddAfter(struct{}{}, minBackoff) }
@@ -32,7 +34,7 @@ func (q syncQueue) run(ctx context.Context, log logr.Logger, sync, stop func(con
 	for key, _ := q.Get(); ctx.Err() == nil; key, _ = q.Get() {
 		if err := sync(ctx); err == nil {
 			q.Forget(key)
-			q.AddAfter(key, resync)
+			q.AddAfter(key, q.resync)
 		} else if ctx.Err() == nil {
 			// A first failure is most often a cache that lags behind the last write.
 			if q.NumRequeues(key) > 0 {

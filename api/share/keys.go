@@ -68,4 +68,6 @@ const (
 	ConditionMemoryExceeded corev1.PodConditionType = "gpuslice.dev/MemoryExceeded"
 	// ConditionWeakEnforcement says that a card holds less than the pod asked for.
 	ConditionWeakEnforcement corev1.PodConditionType = "gpuslice.dev/WeakEnforcement"
+	// ConditionCardLost says that a card of the pod is lost, or has gone from its node.
+	ConditionCardLost corev1.PodConditionType = "gpuslice.dev/CardLost"
 )

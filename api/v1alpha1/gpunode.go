@@ -8,6 +8,14 @@ func init() { register(&GPUNode{}, &GPUNodeList{}) }
 // While it is not, no share is placed there, and its message says why.
 const GPUNodeReady = "Ready"
 
+// The reasons of Ready for which nobody watches the shares that run on the node.
+const (
+	// ReasonAgentStopped is written by an agent that shuts down.
+	ReasonAgentStopped = "AgentStopped"
+	// ReasonAgentSilent is written by the extender, once an agent's Lease has run out.
+	ReasonAgentSilent = "AgentSilent"
+)
+
 // GPUNode describes the cards of the node with the same name. The node agent
 // writes its status; admins write its spec.
 //

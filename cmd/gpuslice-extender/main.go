@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"time"
 
 	"k8s.io/client-go/rest"
 
@@ -21,6 +22,7 @@ func main() {
 	flag.StringVar(&options.Namespace, "namespace", "gpuslice-system", "The namespace of the Lease that says which extender may bind.")
 	flag.StringVar(&options.LeaseName, "lease-name", "gpuslice-extender", "The name of that Lease. All extenders of a cluster must name the same one.")
 	flag.StringVar(&options.Strategy, "strategy", "pack", "How the gpuslice profile chooses: pack or best-fit.")
+	flag.DurationVar(&options.LostCardTimeout, "lost-card-timeout", 5*time.Minute, "How long after its card is lost a pod that has a controller is evicted. 0 evicts none.")
 	flag.StringVar(&options.MetricsBindAddress, "metrics-bind-address", ":8080", `Where /metrics is served, or "0".`)
 	flag.StringVar(&options.HealthProbeBindAddress, "health-probe-bind-address", ":8081", `Where /healthz and /readyz are served, or "0".`)
 	qps := flag.Float64("kube-api-qps", 500, "The most requests a second to the API server.")

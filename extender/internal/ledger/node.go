@@ -49,6 +49,8 @@ type Inventory struct {
 	// Cards have nothing booked. memory is in the same order.
 	Cards  []pack.Card
 	memory []visibleMemory
+	// healthy holds the UUIDs of the cards that are not Unhealthy.
+	healthy []string
 }
 
 // visibleMemory is what a container sees of a card's memory.
@@ -62,7 +64,10 @@ type visibleMemory struct {
 func NewInventory(node *v1alpha1.GPUNode) *Inventory {
 	inv := &Inventory{name: node.Name}
 	inv.Cards, inv.notReady = pack.CardsOf(node)
-	for _, card := range node.Status.Cards {
+	for i, card := range node.Status.Cards {
+		if card.State != v1alpha1.CardUnhealthy {
+			inv.healthy = append(inv.healthy, inv.Cards[i].UUID)
+		}
 		inv.memory = append(inv.memory, visibleMemory{
 			totalMiB:  max(card.TotalMemoryMiB, card.UsableMemoryMiB, 1),
 			shareOnly: card.Levels.Memory == v1alpha1.MemoryLevelDriver,

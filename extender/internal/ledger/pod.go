@@ -42,6 +42,7 @@ type Pod struct {
 	AntiAffinity bool
 	// unreadable marks a bound pod whose allocation cannot be read.
 	unreadable bool
+	cardLostAt int64
 	host       pack.Host
 	// Booked is what a bound pod holds. Its labels are kept only if it holds something,
 	// and as one string, which takes a fraction of a map's memory and is shared by replicas.
@@ -78,6 +79,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 		for uuid, use := range allocation.Booked(&pod.Spec) {
 			p.Booked = append(p.Booked, share.Grant{UUID: intern(uuid), Use: use})
 		}
+		p.cardLostAt = cardLostAt(pod)
 		p.labels = unique.Make(labels.Set(pod.Labels).String())
 	}
 	return p

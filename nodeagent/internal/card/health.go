@@ -79,6 +79,9 @@ func (s *State) usableMiB() int64 {
 	return int64((s.info.TotalBytes - s.info.ReservedBytes) / share.MiB)
 }
 
+// Lost reports whether the driver says that the card has fallen off the bus.
+func (s *State) Lost() bool { return errors.Is(s.err, gpu.ErrLost) }
+
 // unresponsive returns why the card's processes cannot be listed at present, or nil.
 func (s *State) unresponsive() error {
 	if s.overdue(callList) || !s.info.ListsProcesses && s.overdue(callProbe) {

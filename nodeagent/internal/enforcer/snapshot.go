@@ -22,6 +22,8 @@ type Snapshot struct {
 	Totals map[ContainerKey]Totals
 	// Probed is set once every card's first probe has returned, and Settled once enough is known to publish.
 	Probed, Settled bool
+	// These count the cards that have never given their UUID: those that are lost, and the others.
+	lostUnidentified, unidentified int
 }
 
 // ContainerKey names a container across its restarts.
@@ -48,8 +50,13 @@ func (e *Enforcer) Snapshot() Snapshot {
 		if len(e.distances) == len(e.workers) {
 			status.Distances = e.distances[i]
 		}
-		if status.UUID != "" {
+		switch {
+		case status.UUID != "":
 			s.States[status.UUID] = state
+		case state.Lost():
+			s.lostUnidentified++
+		default:
+			s.unidentified++
 		}
 		s.Cards, s.Probed, s.Settled = append(s.Cards, status), s.Probed && state.Probed, s.Settled && state.Settled
 	}

@@ -21,6 +21,8 @@ const (
 	Refused Reason = "GPUShareRefused"
 	// CardMissing is a container that was created without its card.
 	CardMissing Reason = "GPUCardMissing"
+	// CardLost is a pod whose card is lost, or has gone from the node.
+	CardLost Reason = "GPUCardLost"
 	// WeakEnforcement is a pod whose share is enforced less than it asked for.
 	WeakEnforcement Reason = "GPUWeakEnforcement"
 )

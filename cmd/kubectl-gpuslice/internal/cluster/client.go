@@ -37,7 +37,9 @@ type Snapshot struct {
 	Pods []corev1.Pod
 	// AllPods says that Pods is from every namespace, so bookings are complete.
 	AllPods bool
-	Usage   Usage
+	// AllCards says that the GPUNodes could be read.
+	AllCards bool
+	Usage    Usage
 	// Gaps says what could not be read, and why.
 	Gaps []string
 }
@@ -63,6 +65,12 @@ func Condition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodConditi
 		return nil
 	}
 	return &pod.Status.Conditions[i]
+}
+
+// HasCondition reports whether a pod's condition of that type is true.
+func HasCondition(pod *corev1.Pod, kind corev1.PodConditionType) bool {
+	c := Condition(pod, kind)
+	return c != nil && c.Status == corev1.ConditionTrue
 }
 
 // Client is a connection to an API server.
@@ -93,12 +101,13 @@ func Connect(config *rest.Config) (*Client, error) {
 // Snapshot reads the cards and the pods. A user who may not see the whole
 // cluster gets the pods of the given namespace, and the rest as Gaps.
 func (c *Client) Snapshot(ctx context.Context, namespace string) (*Snapshot, error) {
-	s := &Snapshot{Now: time.Now(), AllPods: true}
+	s := &Snapshot{Now: time.Now(), AllPods: true, AllCards: true}
 	var gpuNodes v1alpha1.GPUNodeList
 	switch err := c.client.List(ctx, &gpuNodes); {
 	case meta.IsNoMatchError(err):
 		return nil, ErrNotInstalled
 	case apierrors.IsForbidden(err):
+		s.AllCards = false
 		s.Gaps = append(s.Gaps, "cards are not shown: you may not list gpunodes")
 	case err != nil:
 		return nil, err

@@ -23,7 +23,7 @@ func checkAgents(c state, found *findings) {
 	served := map[string]bool{}
 	for i := range c.Pods {
 		pod := &c.Pods[i]
-		if ready := cluster.Condition(pod, corev1.PodReady); cluster.IsAgent(pod) && ready != nil && ready.Status == corev1.ConditionTrue {
+		if cluster.IsAgent(pod) && cluster.HasCondition(pod, corev1.PodReady) {
 			served[pod.Spec.NodeName] = true
 		}
 	}

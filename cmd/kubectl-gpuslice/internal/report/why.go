@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
@@ -38,6 +39,7 @@ func Explain(s *cluster.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
 	for change := range strings.Lines(pod.Annotations[share.ChangesAnnotation]) {
 		why.Changes = append(why.Changes, strings.TrimSpace(change))
 	}
+	why.Warnings = append(why.Warnings, nodeWarnings(s, pod, why.Shares)...)
 	limits, err := share.LimitsOf(pod.Annotations)
 	switch {
 	case err != nil:
@@ -93,6 +95,20 @@ func warnings(pod *corev1.Pod, events []corev1.Event) []string {
 		if event.Type == corev1.EventTypeWarning && strings.Contains(source, "gpuslice") && event.Reason != "FailedScheduling" {
 			add(event.Reason, event.Message)
 		}
+	}
+	return found
+}
+
+// nodeWarnings says what a bound pod's own conditions may not show yet, or cannot because its agent is away.
+func nodeWarnings(s *cluster.Snapshot, pod *corev1.Pod, shares []ShareRow) (found []string) {
+	if len(shares) == 0 || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		return nil
+	}
+	if reason := s.Unwatched()(pod.Spec.NodeName); reason != "" {
+		found = append(found, "Nobody watches its share: "+reason+". Run `kubectl gpuslice doctor`.")
+	}
+	if cluster.HasCondition(pod, share.ConditionCardLost) && metav1.GetControllerOf(pod) == nil {
+		found = append(found, "It has no controller to replace it: delete it and create it again, and it gets another card.")
 	}
 	return found
 }
