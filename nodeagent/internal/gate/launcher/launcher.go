@@ -1,0 +1,228 @@
+// Package launcher is the agent's side of the gates: it starts one for a container, changes its limits and reads
+// its status. All that it knows of a gate is in the gate's folder, so a later run of the agent carries on.
+package launcher
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate"
+)
+
+const (
+	// folderPrefix is read by later releases, so it must not change.
+	folderPrefix = gate.Name + "-"
+	// nodeRoot is the node's file system, as a process in the node's pid namespace can reach it.
+	nodeRoot = "/proc/1/root"
+	// attachGrace is how long after its creation a container is expected to have started.
+	attachGrace = time.Minute
+)
+
+// Config is all that a Launcher needs.
+type Config struct {
+	// Program is the gate's. By default it lies beside this process's own.
+	Program string
+	// DriverRoot is where the driver is installed, and Dir where the gates' folders go: by default in /run.
+	// Both are paths as the gates see them.
+	DriverRoot, Dir string
+	// OnNode starts the gates in the namespaces and cgroups of pid 1, so that they outlive this process's container.
+	OnNode bool
+}
+
+// Launcher is safe for concurrent use.
+type Launcher struct {
+	config  Config
+	program func() (program, error)
+
+	mu sync.Mutex
+	// declined holds the containers that should have a gate and have none, by ID.
+	declined map[string]gate.Status
+}
+
+// Container names the container that a gate is for.
+type Container struct{ ID, PodUID, Name string }
+
+// New returns a Launcher. It does nothing until it is used.
+func New(config Config) *Launcher {
+	self, _ := os.Executable()
+	config.Program = cmp.Or(config.Program, filepath.Join(filepath.Dir(self), gate.Name))
+	config.Dir, config.DriverRoot = cmp.Or(config.Dir, "/run"), cmp.Or(config.DriverRoot, "/")
+	return &Launcher{
+		config: config, declined: map[string]gate.Status{},
+		program: sync.OnceValues(func() (program, error) { return loadProgram(config.Program) }),
+	}
+}
+
+// Supported returns why this machine can run no gate, or nil.
+func Supported() error {
+	var name unix.Utsname
+	if err := unix.Uname(&name); err != nil {
+		return err
+	}
+	// Before that, a listener does not tell when its last process has ended.
+	release := unix.ByteSliceToString(name.Release[:])
+	if v, err := version.ParseGeneric(release); err != nil || v.LessThan(version.MajorMinor(5, 8)) {
+		return fmt.Errorf("the gate needs Linux 5.8 or later, and this is %s", release)
+	}
+	return nil
+}
+
+// onNode returns a gate's folder as the gate and the runtime see it, and folder as this process does.
+func (l *Launcher) onNode(id string) gate.Folder {
+	return gate.Folder(filepath.Join(l.config.Dir, folderPrefix+id))
+}
+
+func (l *Launcher) folder(id string) gate.Folder {
+	if l.config.OnNode {
+		return nodeRoot + l.onNode(id)
+	}
+	return l.onNode(id)
+}
+
+// Socket returns the path at which the runtime finds a container's gate.
+func (l *Launcher) Socket(id string) string { return l.onNode(id).Socket() }
+
+// Start starts a gate for a container, and returns once it answers at its Socket. It ends with the container.
+func (l *Launcher) Start(ctx context.Context, c Container, limits []gate.Limit) error {
+	return l.start(ctx, c.ID, gate.Spec{ContainerID: c.ID, PodUID: c.PodUID, Container: c.Name, Limits: limits})
+}
+
+func (l *Launcher) start(ctx context.Context, id string, spec gate.Spec) error {
+	folder := l.folder(id)
+	if err := os.Mkdir(string(folder), 0o700); err != nil {
+		return err
+	}
+	spec.DriverRoot, spec.OnNode = l.config.DriverRoot, l.config.OnNode
+	err := folder.Spec().Write(spec)
+	if err == nil {
+		err = l.spawn(id)
+	}
+	if err == nil {
+		err = awaitStatus(ctx, folder)
+	}
+	if err != nil {
+		l.Remove(id)
+	}
+	return err
+}
+
+func awaitStatus(ctx context.Context, folder gate.Folder) error {
+	for {
+		if _, err := folder.Status().Read(); err == nil {
+			return nil
+		}
+		if !alive(folder) {
+			output, _ := os.ReadFile(folder.Log())
+			return fmt.Errorf("it ended at once: %.200s", bytes.TrimSpace(output))
+		}
+		select {
+		case <-ctx.Done():
+			return errors.New("it did not start in time")
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
+}
+
+// alive reports whether a gate or its standby runs. They hold the journal's lock between them.
+func alive(folder gate.Folder) bool {
+	journal, err := os.Open(folder.Journal())
+	if err != nil {
+		return false
+	}
+	defer journal.Close()
+	return unix.Flock(int(journal.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
+}
+
+// SetLimits changes a gate's limits, from its next call on. Calls for one container must not overlap.
+func (l *Launcher) SetLimits(id string, limits []gate.Limit) error {
+	spec, err := l.folder(id).Spec().Read()
+	if err != nil {
+		return err
+	}
+	spec.Limits = limits
+	return l.folder(id).Spec().Write(spec)
+}
+
+// Decline records why a container has no gate, for Status.
+func (l *Launcher) Decline(c Container, why string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.declined[c.ID] = gate.Status{PodUID: c.PodUID, Container: c.Name, Err: why}
+}
+
+// Status returns what a container's gate has done, or false if the container has none and was not declined one.
+func (l *Launcher) Status(id string) (gate.Status, bool) {
+	l.mu.Lock()
+	status, found := l.declined[id]
+	l.mu.Unlock()
+	if found {
+		return status, true
+	}
+	// A gate removes its status before it ends. So in this order, one that is just ending is not taken for dead.
+	running := alive(l.folder(id))
+	status, err := l.folder(id).Status().Read()
+	switch {
+	case err != nil:
+		return gate.Status{}, false
+	case !running && !exists(l.folder(id).Journal()):
+	case !running:
+		status.Err = "its gate and the gate's standby were both killed, so its calls to the driver and each exec fail; delete the pod"
+	case !status.Attached && time.Since(status.Started) > attachGrace:
+		status.Err = "the container runtime has ignored the gate's seccomp rule"
+	}
+	return status, true
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// List returns the ID of each container that may have a Status.
+func (l *Launcher) List() []string {
+	l.mu.Lock()
+	ids := slices.Collect(maps.Keys(l.declined))
+	l.mu.Unlock()
+	entries, _ := os.ReadDir(filepath.Dir(string(l.folder(""))))
+	for _, entry := range entries {
+		if id, found := strings.CutPrefix(entry.Name(), folderPrefix); found {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// Remove forgets a container that has ended or will never start. A gate that has served it ends by itself.
+func (l *Launcher) Remove(id string) {
+	l.mu.Lock()
+	delete(l.declined, id)
+	l.mu.Unlock()
+	if status, _ := l.folder(id).Status().Read(); !status.Attached || !alive(l.folder(id)) {
+		_ = os.RemoveAll(string(l.folder(id)))
+	}
+}
+
+// Sweep forgets the containers that are not known, unless their gates still run.
+func (l *Launcher) Sweep(known func(id string) bool) {
+	for _, id := range l.List() {
+		// A folder that has no status yet belongs to a gate that is starting.
+		info, err := os.Stat(string(l.folder(id)))
+		starting := err == nil && time.Since(info.ModTime()) < attachGrace && !exists(string(l.folder(id).Status()))
+		if !known(id) && !starting && !alive(l.folder(id)) {
+			l.Remove(id)
+		}
+	}
+}
