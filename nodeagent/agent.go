@@ -7,6 +7,7 @@
 package nodeagent
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate/launcher"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/nri"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
@@ -59,13 +61,14 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	changed := func() { nodeQueue.trigger(); podsQueue.trigger() }
 	notices := newNotifier(cluster, pods, podsQueue, log)
 	unifiedMiB, _ := o.unifiedMemoryMiB()
+	gates := launcher.New(launcher.Config{DriverRoot: cmp.Or(o.nodeDriverRoot, o.driverRoot), OnNode: true})
 	cards := enforcer.New(enforcer.Config{
 		Config:       card.Config{Interval: o.interval, FaultQuiet: o.faultQuiet, UnifiedMemoryMiB: unifiedMiB},
 		IdleInterval: o.idleInterval, Open: (&gpu.Library{Root: o.driverRoot}).Open, Cgroups: cgroups, Pods: pods,
 		Report: notices.report, Changed: changed, Log: log,
 	})
 	hooks := nri.Config{
-		Socket: o.nriSocket, Pods: pods, Cgroups: cgroups, SetLimits: cards.SetLimits, Report: notices.report, Log: log,
+		Socket: o.nriSocket, Pods: pods, Cgroups: cgroups, SetLimits: cards.SetLimits, Gates: gates, Report: notices.report, Log: log,
 		Changed: func(connected bool) { cards.SetNRI(connected); changed() },
 	}
 	if o.usesCDI() {

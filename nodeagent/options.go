@@ -20,6 +20,7 @@ const minInterval = 100 * time.Millisecond
 type Options struct {
 	nodeName                           string
 	driverRoot, cgroupRoot, stateDir   string
+	nodeDriverRoot                     string
 	handOver, runtimeClass             string
 	cdiKind, cdiDirs, nriSocket        string
 	interval, idleInterval, faultQuiet time.Duration
@@ -33,6 +34,7 @@ type Options struct {
 func (o *Options) BindFlags(flags *flag.FlagSet) {
 	flags.StringVar(&o.nodeName, "node-name", "", "The name of this node. Required.")
 	flags.StringVar(&o.driverRoot, "driver-root", "/", "The folder under which NVIDIA's driver is installed.")
+	flags.StringVar(&o.nodeDriverRoot, "node-driver-root", "", "The same folder as the node sees it, for the gates, which run outside the agent's container. Empty means --driver-root.")
 	flags.StringVar(&o.cgroupRoot, "cgroup-root", "/sys/fs/cgroup", "Where the node's cgroups are mounted.")
 	flags.StringVar(&o.stateDir, "state-dir", "", "A folder in which to remember the node's shares, for a restart while the API server is down. Empty remembers nothing.")
 	flags.StringVar(&o.handOver, "hand-over", string(v1alpha1.HandOverCDI), "How containers get their cards: CDI or Env.")

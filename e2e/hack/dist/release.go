@@ -93,13 +93,13 @@ func (b builder) resolve(version string) (string, error) {
 	return "v" + parsed.String(), nil
 }
 
-// compile builds programs with Go's own resolver and user lookup, so all but the agent are static.
+// compile builds programs with Go's own resolver and user lookup, so all but the agent and its gate are static.
 func (b builder) compile(ctx context.Context, platform, out string, programs ...string) error {
 	goos, goarch, _ := strings.Cut(platform, "/")
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-tags=netgo,osusergo", "-o", out,
 		"-ldflags=-s -w -X github.com/gpuslice/gpuslice/api/version.release="+b.version)
 	for _, program := range programs {
-		cmd.Args = append(cmd.Args, "./cmd/"+program)
+		cmd.Args = append(cmd.Args, image.Packages(program)...)
 	}
 	cmd.Dir, cmd.Env = b.checkout, append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch)
 	if !slices.Contains(programs, "gpuslice-agent") {

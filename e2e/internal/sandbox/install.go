@@ -113,7 +113,7 @@ func (s *Sandbox) supply(ctx context.Context, r Release) (chart string, set []st
 	chart = filepath.Join(s.Checkout, "charts", "gpuslice")
 	var packages []string
 	for _, c := range r.components() {
-		packages = append(packages, "./cmd/"+c.program())
+		packages = append(packages, image.Packages(c.program())...)
 	}
 	if len(packages) == 0 {
 		return chart, nil, nil
@@ -124,8 +124,8 @@ func (s *Sandbox) supply(ctx context.Context, r Release) (chart string, set []st
 
 	// The tag follows the programs, so that pods roll when one has changed.
 	digest := sha256.New()
-	for _, c := range r.components() {
-		program, err := os.ReadFile(s.Program(c.program()))
+	for _, pkg := range packages {
+		program, err := os.ReadFile(s.Program(filepath.Base(pkg)))
 		if err != nil {
 			return "", nil, err
 		}

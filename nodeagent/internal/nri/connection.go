@@ -1,6 +1,6 @@
 // Package nri is the agent's plugin in the container runtime. It admits
-// each share container before it is created, adds its cards, and has the
-// driver's limit set before its first process runs.
+// each share container before it is created, adds its cards and its gate, and
+// has the driver's limit set before its first process runs.
 package nri
 
 import (
@@ -17,6 +17,8 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate/launcher"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
@@ -40,7 +42,10 @@ type Config struct {
 	Cgroups *cgroup.Tree
 	// SetLimits is called for each share container before its first process runs. It must return when ctx ends.
 	SetLimits func(ctx context.Context, c podstore.Container, cgroupDir string)
-	Report    func(podstore.Incident)
+	// Gate returns a container's limits if it should run under one of Gates, and else nothing. It may be nil.
+	Gate   func(podstore.Container) []gate.Limit
+	Gates  *launcher.Launcher
+	Report func(podstore.Incident)
 	// Changed is told whether the plugin is connected, whenever Err changes.
 	Changed func(connected bool)
 	Log     logr.Logger

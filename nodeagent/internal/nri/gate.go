@@ -108,6 +108,8 @@ func (h *hooks) startGate(ctx context.Context, c podstore.Container, linux *api.
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := withHookTimeout(ctx)
+	defer cancel()
 	if err := h.Gates.Start(ctx, gated(c), limits); err != nil {
 		return nil, fmt.Errorf("its gate failed: %w", err)
 	}

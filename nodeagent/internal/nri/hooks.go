@@ -25,6 +25,8 @@ type hooks struct {
 	synchronized chan struct{}
 	once         sync.Once
 	end          context.CancelCauseFunc
+	runtime      containerRuntime
+	attempts     attempts
 }
 
 // Configure refuses a runtime that would silently drop the cards.
@@ -34,6 +36,7 @@ func (h *hooks) Configure(_ context.Context, _, runtime, release string) (api.Ev
 		h.end(err)
 		return 0, err
 	}
+	h.runtime = containerRuntime{runtime, release}
 	var events api.EventMask
 	events.Set(api.Event_CREATE_CONTAINER, api.Event_START_CONTAINER, api.Event_POST_START_CONTAINER, api.Event_STOP_CONTAINER, api.Event_REMOVE_CONTAINER)
 	if h.CDIKind != "" && takesValidators(runtime, release) {
@@ -77,11 +80,15 @@ func (h *hooks) Synchronize(_ context.Context, sandboxes []*api.PodSandbox, cont
 		}
 		c := containerOf(pod, ctr)
 		running = append(running, c)
+		h.recallNoGate(c, ctr)
 		if ctr.State == api.ContainerState_CONTAINER_RUNNING && h.lacksCards(c, ctr) {
 			h.stop(c, ctr)
 		}
 	}
 	h.Pods.SetRunning(running)
+	h.Gates.Sweep(func(id string) bool {
+		return slices.ContainsFunc(running, func(c podstore.Container) bool { return c.ID == id })
+	})
 	h.once.Do(func() { close(h.synchronized) })
 	return nil, nil
 }
@@ -96,15 +103,16 @@ func withHookTimeout(ctx context.Context) (context.Context, context.CancelFunc) 
 	return context.WithTimeout(ctx, timeout/2)
 }
 
-// CreateContainer admits the container, and adds its cards.
+// CreateContainer admits the container, and adds its cards and its gate.
 func (h *hooks) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, ctr *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	pod := h.podOf(sandbox)
 	if pod == nil {
 		return nil, nil, nil
 	}
-	ctx, cancel := withHookTimeout(ctx)
+	c := podstore.Container{Pod: pod, ID: ctr.Id, Name: ctr.Name}
+	admitting, cancel := withHookTimeout(ctx)
 	defer cancel()
-	if err := h.Pods.Admit(ctx, podstore.Container{Pod: pod, ID: ctr.Id, Name: ctr.Name}); err != nil {
+	if err := h.Pods.Admit(admitting, c); err != nil {
 		h.Report(podstore.Incident{Pod: pod, Reason: podstore.Refused, Message: fmt.Sprintf("Refused container %q: %v", ctr.Name, err)})
 		return nil, nil, fmt.Errorf("gpuslice: %w", err)
 	}
@@ -118,6 +126,7 @@ func (h *hooks) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, ct
 			adjustment.AddCDIDevice(&api.CDIDevice{Name: h.CDIKind + "=" + grant.UUID})
 		}
 	}
+	h.addGate(ctx, c, ctr, adjustment)
 	return adjustment, nil, nil
 }
 
@@ -135,6 +144,7 @@ func (h *hooks) StartContainer(ctx context.Context, sandbox *api.PodSandbox, ctr
 		return nil
 	}
 	c := containerOf(pod, ctr)
+	h.attempts.end(c)
 	if h.lacksCards(c, ctr) {
 		h.reportMissing(c, "its start was refused")
 		return errors.New("gpuslice: the container was created without its card while the node agent was away")
@@ -170,6 +180,7 @@ func (h *hooks) StopContainer(ctx context.Context, sandbox *api.PodSandbox, ctr 
 // RemoveContainer releases a container that never started.
 func (h *hooks) RemoveContainer(_ context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
 	h.Pods.Stopped(sandbox.GetUid(), ctr.GetId())
+	h.Gates.Remove(ctr.GetId())
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate/launcher"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
@@ -58,6 +59,7 @@ func newNode(t *testing.T) *node {
 	n := &node{}
 	n.hooks = &hooks{synchronized: make(chan struct{}), Config: Config{
 		CDIKind: "nvidia.com/gpu", Pods: podstore.New(), Cgroups: cgroup.Open(t.TempDir()),
+		Gates:  launcher.New(launcher.Config{Dir: t.TempDir()}),
 		Report: func(i podstore.Incident) { n.reasons = append(n.reasons, i.Reason) },
 	}}
 	n.Pods.SetCard("GPU-0", 1000)

@@ -27,6 +27,7 @@ spec:
         args:
         - --node-name=$(NODE_NAME)
         - --driver-root=/driver-root
+        - {{ printf "--node-driver-root=%s" .Values.agent.driverRoot | quote }}
         - --state-dir=/state
         - {{ printf "--nri-socket=/nri/%s" (base .Values.agent.nriSocket) | quote }}
         - {{ printf "--hand-over=%s" .Values.handOver.mode | quote }}

@@ -171,13 +171,12 @@ func (l *Launcher) Status(id string) (gate.Status, bool) {
 	if found {
 		return status, true
 	}
-	// A gate removes its status before it ends. So in this order, one that is just ending is not taken for dead.
 	running := alive(l.folder(id))
 	status, err := l.folder(id).Status().Read()
 	switch {
 	case err != nil:
 		return gate.Status{}, false
-	case !running && !exists(l.folder(id).Journal()):
+	case !running && !exists(l.folder(id).Journal()): // It is removing its folder.
 	case !running:
 		status.Err = "its gate and the gate's standby were both killed, so its calls to the driver and each exec fail; delete the pod"
 	case !status.Attached && time.Since(status.Started) > attachGrace:
