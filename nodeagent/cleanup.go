@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/go-logr/logr"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -16,6 +20,29 @@ import (
 
 // nodesPerPage bounds the memory that a large cluster takes.
 const nodesPerPage = 100
+
+// CleanUpRelease is CleanUp for the chart's Job, which also deletes the Leases of the release
+// whose objects' names start with name. It does nothing while an agent's DaemonSet exists:
+// kubectl starts the Job along with everything else, and the GPUNodes hold the cordons.
+func CleanUpRelease(ctx context.Context, config *rest.Config, namespace, name string, log logr.Logger) error {
+	c, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	agents, err := c.AppsV1().DaemonSets("").List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=gpuslice,app.kubernetes.io/component=agent"})
+	if err != nil {
+		return fmt.Errorf("listing DaemonSets: %w", err)
+	}
+	if slices.ContainsFunc(agents.Items, func(set appsv1.DaemonSet) bool { return set.DeletionTimestamp == nil }) {
+		log.Info("gpuslice is still installed, so nothing is removed")
+		return nil
+	}
+	errs := []error{CleanUp(ctx, config, log)}
+	for _, lease := range []string{name + "-scheduler", name + "-extender"} {
+		errs = append(errs, client.IgnoreNotFound(c.CoordinationV1().Leases(namespace).Delete(ctx, lease, metav1.DeleteOptions{})))
+	}
+	return errors.Join(errs...)
+}
 
 // CleanUp removes what the agents have published: every node's gpuslice
 // resources, and every GPUNode. An agent that can still write would put them back.

@@ -1,13 +1,27 @@
+# For a parent chart's `condition: gpuslice.enabled`.
+enabled: true
+
 image:
   # Where `make push` sent gpuslice-webhook, gpuslice-extender and gpuslice-agent.
   registry: localhost
   # Empty means the chart's appVersion.
   tag: ""
+  # Each pins its image, whatever the tag. `make push` prints them.
+  digests: {webhook: "", extender: "", agent: ""}
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 # debug, info or error.
 logLevel: info
+
+# Added to every object and pod.
+commonLabels: {}
+# The user and group of every pod but the agent's, which is root.
+runAsUser: 65532
+# Leave that user to OpenShift, and let the agent use the privileged SCC.
+openShift: false
+# A ResourceQuota for the system priority classes, without which GKE creates none of the pods.
+criticalPodsQuota: true
 
 # How a container gets its card.
 handOver:
@@ -16,12 +30,16 @@ handOver:
   mode: CDI
   # CDI: the kind under which NVIDIA's toolkit publishes the cards.
   cdiKind: nvidia.com/gpu
-  # Env: the RuntimeClass of NVIDIA's container runtime.
+  # Env: the RuntimeClass of NVIDIA's container runtime. Empty if that is the nodes' default runtime.
   runtimeClassName: nvidia
 
 webhook:
   replicas: 2
   port: 9443
+  metricsPort: 8080
+  healthPort: 8081
+  # For a control plane that cannot reach pods' addresses. Each replica then needs a node with those three ports free.
+  hostNetwork: false
   timeoutSeconds: 5
   # Pods in these namespaces, and in the release's own, are left alone.
   excludedNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]
@@ -38,6 +56,11 @@ webhook:
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  # Empty prefers a node for each replica. A constraint with no labelSelector gets the component's own.
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {}
   extraArgs: []
 
 spark:
@@ -50,6 +73,7 @@ scheduler:
     repository: registry.k8s.io/kube-scheduler
     # Empty follows the cluster's version.
     tag: ""
+    digest: ""
   # The rate of requests to the API server, of kube-scheduler and of the extender each.
   qps: 500
   burst: 1000
@@ -61,6 +85,10 @@ scheduler:
     requests: {cpu: 100m, memory: 128Mi}
   nodeSelector: {}
   tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {}
   extraArgs: []
 
 extender:
@@ -82,6 +110,12 @@ agent:
   # The size of cards that report none, such as those with unified memory. Empty leaves them out.
   unifiedMemory: ""
   nriSocket: /var/run/nri/nri.sock
+  # CDI: the folders on the node that hold CDI specs. One that is missing is created.
+  cdiDirs: [/etc/cdi, /var/run/cdi]
+  # RollingUpdate or OnDelete. There is no surge, as a node must never have two agents.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 10%}
   priorityClassName: system-node-critical
   resources:
     requests: {cpu: 20m, memory: 64Mi}
@@ -89,6 +123,10 @@ agent:
   # Required beside gpuslice.dev/enabled=true.
   nodeSelector: {}
   tolerations: [{operator: Exists}]
+  affinity: {}
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {}
   extraArgs: []
 
 # For the Prometheus Operator and Grafana's dashboard sidecar.

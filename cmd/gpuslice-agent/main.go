@@ -3,7 +3,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
+	"strings"
 
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -16,6 +18,13 @@ func main() {
 	var options nodeagent.Options
 	options.BindFlags(flag.CommandLine)
 	cleanUp := flag.Bool("clean-up", false, "Remove every GPUNode and every node's gpuslice resources, and exit. For after an uninstall.")
+	var namespace, release string
+	flag.Func("release", "With --clean-up: the `NAMESPACE/NAME` of the uninstalled chart. Its Leases go too, and nothing goes while an agent's DaemonSet exists.", func(value string) error {
+		if namespace, release, _ = strings.Cut(value, "/"); namespace == "" || release == "" {
+			return errors.New("want NAMESPACE/NAME, such as gpuslice-system/gpuslice")
+		}
+		return nil
+	})
 	validate := func() error {
 		if *cleanUp {
 			return nil
@@ -23,7 +32,10 @@ func main() {
 		return options.Validate()
 	}
 	program.Main("gpuslice-agent", validate, func(ctx context.Context, cluster *rest.Config) error {
-		if *cleanUp {
+		switch {
+		case *cleanUp && release != "":
+			return nodeagent.CleanUpRelease(ctx, cluster, namespace, release, log.Log)
+		case *cleanUp:
 			return nodeagent.CleanUp(ctx, cluster, log.Log)
 		}
 		return nodeagent.Run(ctx, cluster, options, log.Log)

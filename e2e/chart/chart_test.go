@@ -15,7 +15,23 @@ import (
 
 const chart = "../../charts/gpuslice"
 
+func preset(name string) string { return "--values=" + chart + "/presets/" + name + ".yaml" }
+
 func render(t *testing.T, args string) (string, error) {
+	t.Helper()
+	return renderChart(t, chart, args)
+}
+
+func mustRender(t *testing.T, args string) string {
+	t.Helper()
+	manifests, err := render(t, args)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return manifests
+}
+
+func renderChart(t *testing.T, dir, args string) (string, error) {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("left out: this test installs helm")
@@ -24,7 +40,7 @@ func render(t *testing.T, args string) (string, error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	all := append([]string{"template", "gpuslice", chart, "--kube-version=1.34.3"}, strings.Fields(args)...)
+	all := append([]string{"template", "gpuslice", dir, "--kube-version=1.34.3"}, strings.Fields(args)...)
 	return tools.Output(exec.CommandContext(t.Context(), filepath.Join(bin, "helm"), all...))
 }
 
@@ -40,21 +56,28 @@ func checkRules(t *testing.T, file string) {
 
 func TestValuesReachTheManifests(t *testing.T) {
 	for args, want := range map[string][]string{
-		"--kube-version=v1.35.2-gke.1100":                  {`"registry.k8s.io/kube-scheduler:v1.35.2"`},
-		"--kube-version=v1.36.4-eks-a1b2c3":                {`"registry.k8s.io/kube-scheduler:v1.36.4"`},
-		"--set=scheduler.image.tag=v1.34.9":                {`"registry.k8s.io/kube-scheduler:v1.34.9"`},
-		"--set=image.registry=example.com/gpu,image.tag=x": {"example.com/gpu/gpuslice-agent:x", "example.com/gpu/gpuslice-webhook:x", "example.com/gpu/gpuslice-extender:x"},
-		"--values=" + chart + "/presets/gpu-operator.yaml": {"--hand-over=Env", "/run/nvidia/driver", "nvidia.com/gpu.deploy.client"},
-		"--values=" + chart + "/presets/host-toolkit.yaml": {"--hand-over=CDI", "--cdi-kind=nvidia.com/gpu"},
-		"--set=monitoring.serviceMonitors=true":            {"kind: ServiceMonitor", "honorLabels: true"},
-		"--set=monitoring.alerts=true":                     {"kind: PrometheusRule", "{{ $labels.node }}"},
-		"--set=monitoring.dashboard=true":                  {`"grafana_dashboard":"1"`},
+		"--kube-version=v1.35.2-gke.1100":                           {`"registry.k8s.io/kube-scheduler:v1.35.2"`},
+		"--kube-version=v1.36.4-eks-a1b2c3":                         {`"registry.k8s.io/kube-scheduler:v1.36.4"`},
+		"--set=scheduler.image.tag=v1.34.9":                         {`"registry.k8s.io/kube-scheduler:v1.34.9"`},
+		"--set=image.registry=example.com/gpu,image.tag=x":          {"example.com/gpu/gpuslice-agent:x", "example.com/gpu/gpuslice-webhook:x", "example.com/gpu/gpuslice-extender:x"},
+		preset("gpu-operator"):                                      {"--hand-over=Env", "/run/nvidia/driver", "nvidia.com/gpu.deploy.client"},
+		"--kube-version=1.34":                                       {`"registry.k8s.io/kube-scheduler:v1.34.0"`},
+		"--kube-version=v1.35":                                      {`"registry.k8s.io/kube-scheduler:v1.35.0"`},
+		"--set=agent.updateStrategy.rollingUpdate.maxUnavailable=3": {"{maxSurge: 0, maxUnavailable: 3}"},
+		customized:                              {"type: OnDelete", "hostNetwork: true", "{maxSurge: 0, maxUnavailable: 1}", "--metrics-bind-address=:9480", "containerPort: 9481", "runAsUser: 1000730000"},
+		preset("gke"):                           {"--hand-over=Env", "/home/kubernetes/bin/nvidia", "--port=10250"},
+		preset("eks"):                           {`"--runtime-class="`, `runtimeClassName: ""`},
+		preset("aks"):                           {`"--runtime-class="`, `"key":"sku"`},
+		preset("openshift"):                     {"resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]"},
+		preset("talos"):                         {`"--cdi-dirs=/run/cdi"`},
+		preset("bottlerocket"):                  {"--hand-over=CDI"},
+		preset("host-toolkit"):                  {"--hand-over=CDI", "--cdi-kind=nvidia.com/gpu"},
+		"--set=monitoring.serviceMonitors=true": {"kind: ServiceMonitor", "honorLabels: true"},
+		"--set=monitoring.alerts=true":          {"kind: PrometheusRule", "{{ $labels.node }}"},
+		"--set=monitoring.dashboard=true":       {`"grafana_dashboard":"1"`},
 	} {
 		t.Run(args, func(t *testing.T) {
-			manifests, err := render(t, args)
-			if err != nil {
-				t.Fatal(err)
-			}
+			manifests := mustRender(t, args)
 			for _, text := range want {
 				if !strings.Contains(manifests, text) {
 					t.Errorf("the manifests lack %s", text)
@@ -66,12 +89,17 @@ func TestValuesReachTheManifests(t *testing.T) {
 
 func TestMistakenValuesAreRefusedByName(t *testing.T) {
 	for value, name := range map[string]string{
-		"webhooks.replicas=3":           "webhooks",
-		"agent.intervall=2s":            "intervall",
-		"agent.interval=0s":             "/agent/interval",
-		"agent.resources.limit.cpu=1":   "limit",
-		"handOver.mode=cdi":             "/handOver/mode",
-		"webhook.defaults.sidecar[0]=x": "sidecar",
+		"webhooks.replicas=3":                           "webhooks",
+		"agent.intervall=2s":                            "intervall",
+		"agent.interval=0s":                             "/agent/interval",
+		"agent.resources.limit.cpu=1":                   "limit",
+		"image.digests.agent=abc":                       "/image/digests/agent",
+		"image.digests.agents=":                         "agents",
+		"webhook.affinity.nodeAfinity.x=y":              "nodeAfinity",
+		"agent.updateStrategy.rollingUpdate.maxSurge=1": "maxSurge",
+		`commonLabels.app\.kubernetes\.io/name=mine`:    "/commonLabels/app.kubernetes.io",
+		"handOver.mode=cdi":                             "/handOver/mode",
+		"webhook.defaults.sidecar[0]=x":                 "sidecar",
 	} {
 		if _, err := render(t, "--set="+value); err == nil || !strings.Contains(strings.SplitN(err.Error(), "\n", 2)[1], name) {
 			t.Errorf("%s gave %v, want a refusal that names %s", value, err, name)

@@ -1,7 +1,13 @@
-# For nodes whose driver and toolkit NVIDIA's GPU Operator installs.
+# For nodes whose driver and toolkit NVIDIA's GPU Operator installs. In the operator's own values, set
 #
-# The operator's own CDI devices come from its device plugin, which must be off
-# on these nodes, so the card is handed over through its nvidia RuntimeClass.
+#   devicePlugin: {enabled: false}       # or its validator never passes on a sharing node
+#   driver:
+#     upgradePolicy: {autoUpgrade: false}  # its upgrade controller does not see share pods
+#     manager:
+#       env: [{name: ENABLE_AUTO_DRAIN, value: "true"}]
+#
+# The operator's own CDI devices come from that device plugin, so the card is
+# handed over through its nvidia RuntimeClass.
 handOver:
   mode: Env
   runtimeClassName: nvidia

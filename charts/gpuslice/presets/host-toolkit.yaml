@@ -1,5 +1,5 @@
-# For nodes with the driver and NVIDIA's container toolkit installed on the host,
-# and a CDI spec from `nvidia-ctk cdi generate` that names the cards by UUID.
+# For nodes with the driver and NVIDIA's container toolkit installed on the host.
+# From 1.18 the toolkit writes its own CDI spec. Before that, run `nvidia-ctk cdi generate`.
 handOver:
   mode: CDI
   cdiKind: nvidia.com/gpu

@@ -3,7 +3,7 @@
 {{- $root := first . -}}
 name: {{ last . }}
 namespace: {{ $root.Release.Namespace | quote }}
-labels: {{ merge (include "gpuslice.labels" (list $root "monitoring") | fromYaml) (index . 1) $root.Values.monitoring.labels | toJson }}
+labels: {{ include "gpuslice.labels" (list $root "monitoring" $root.Values.monitoring.labels (index . 1)) | fromYaml | toJson }}
 {{- end -}}
 
 {{- if .Values.monitoring.serviceMonitors }}

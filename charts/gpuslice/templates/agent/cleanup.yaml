@@ -1,4 +1,6 @@
-{{- $name := printf "%s-cleanup" (include "gpuslice.fullname" .) -}}
+{{- $fullname := include "gpuslice.fullname" . -}}
+{{- $name := printf "%s-cleanup" $fullname -}}
+{{- /* `helm template` prints hooks too, so kubectl may apply all this beside running agents. The Job then does nothing. */ -}}
 {{- define "gpuslice.cleanupHook" -}}
 annotations:
   # After the agents have lost their rights, or they would publish it all again.
@@ -23,6 +25,8 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [list]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 - {apiGroups: [gpuslice.dev], resources: [gpunodes], verbs: [deletecollection]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $fullname }}-scheduler, {{ $fullname }}-extender], verbs: [delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -43,26 +47,22 @@ metadata:
 spec:
   backoffLimit: 3
   activeDeadlineSeconds: 240
+  # A Job cannot be edited, so one that kubectl applied must not stay in the way of the next version's.
+  ttlSecondsAfterFinished: 120
   template:
     metadata:
-      labels:
-        {{- include "gpuslice.labels" (list $ "cleanup") | nindent 8 }}
+      {{- include "gpuslice.podMetadata" (list $ "cleanup" .Values.webhook dict) | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}
       restartPolicy: Never
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       # It needs no GPU, and runs where the webhook did.
-      nodeSelector: {{ toJson (merge (dict "kubernetes.io/os" "linux") .Values.webhook.nodeSelector) }}
-      tolerations: {{ toJson .Values.webhook.tolerations }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "gpuslice.placement" (list .Values.webhook (dict "kubernetes.io/os" "linux")) | nindent 6 }}
+      {{- include "gpuslice.restrictedPod" . | nindent 6 }}
       containers:
       - name: cleanup
         {{- include "gpuslice.image" (list $ "agent") | nindent 8 }}
-        args: [--clean-up]
+        args: [--clean-up, "--release={{ .Release.Namespace }}/{{ $fullname }}"]
         resources:
           requests: {cpu: 10m, memory: 64Mi}
           limits: {memory: 256Mi}

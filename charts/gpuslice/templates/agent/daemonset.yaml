@@ -1,3 +1,7 @@
+{{- $cdiDirs := list -}}
+{{- if eq .Values.handOver.mode "CDI" -}}
+{{- $cdiDirs = .Values.agent.cdiDirs | default (list "/etc/cdi" "/var/run/cdi") -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -7,18 +11,18 @@ spec:
     matchLabels:
       {{- include "gpuslice.selector" (list $ "agent") | nindent 6 }}
   updateStrategy:
+    {{- if eq ((.Values.agent.updateStrategy).type | default "RollingUpdate") "OnDelete" }}
+    type: OnDelete
+    {{- else }}
+    type: RollingUpdate
     # No surge: two agents on one node would undo each other's pauses.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ ((.Values.agent.updateStrategy).rollingUpdate).maxUnavailable | default "10%" | toJson }}}
+    {{- end }}
   template:
     metadata:
-      labels:
-        {{- include "gpuslice.labels" (list $ "agent") | nindent 8 }}
+      {{- include "gpuslice.podMetadata" (list $ "agent" .Values.agent dict) | nindent 6 }}
     spec:
-      serviceAccountName: {{ include "gpuslice.fullname" . }}-agent
-      priorityClassName: {{ .Values.agent.priorityClassName | quote }}
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson (merge (dict "gpuslice.dev/enabled" "true") .Values.agent.nodeSelector) }}
-      tolerations: {{ toJson .Values.agent.tolerations }}
+      {{- include "gpuslice.pod" (list $ "agent") | nindent 6 }}
       # The driver lists only the processes in its caller's pid namespace.
       hostPID: true
       containers:
@@ -32,7 +36,10 @@ spec:
         - {{ printf "--nri-socket=/nri/%s" (base .Values.agent.nriSocket) | quote }}
         - {{ printf "--hand-over=%s" .Values.handOver.mode | quote }}
         - {{ printf "--cdi-kind=%s" .Values.handOver.cdiKind | quote }}
-        - {{ printf "--runtime-class=%s" .Values.handOver.runtimeClassName | quote }}
+        {{- with $cdiDirs }}
+        - {{ printf "--cdi-dirs=%s" (join "," .) | quote }}
+        {{- end }}
+        - {{ printf "--runtime-class=%s" (.Values.handOver.runtimeClassName | default "") | quote }}
         - {{ printf "--interval=%v" .Values.agent.interval | quote }}
         - {{ printf "--idle-interval=%v" .Values.agent.idleInterval | quote }}
         - {{ printf "--unified-memory=%v" .Values.agent.unifiedMemory | quote }}
@@ -67,9 +74,8 @@ spec:
         - {name: cgroups, mountPath: /sys/fs/cgroup}
         - {name: nri, mountPath: /nri, readOnly: true}
         - {name: state, mountPath: /state}
-        {{- if eq .Values.handOver.mode "CDI" }}
-        - {name: cdi-static, mountPath: /etc/cdi, readOnly: true}
-        - {name: cdi-dynamic, mountPath: /var/run/cdi, readOnly: true}
+        {{- range $i, $dir := $cdiDirs }}
+        - {name: cdi-{{ $i }}, mountPath: {{ quote $dir }}, readOnly: true}
         {{- end }}
       volumes:
       - name: driver-root
@@ -81,9 +87,7 @@ spec:
         hostPath: {path: {{ dir .Values.agent.nriSocket | quote }}, type: DirectoryOrCreate}
       - name: state
         emptyDir: {}
-      {{- if eq .Values.handOver.mode "CDI" }}
-      - name: cdi-static
-        hostPath: {path: /etc/cdi, type: DirectoryOrCreate}
-      - name: cdi-dynamic
-        hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+      {{- range $i, $dir := $cdiDirs }}
+      - name: cdi-{{ $i }}
+        hostPath: {path: {{ quote $dir }}, type: DirectoryOrCreate}
       {{- end }}

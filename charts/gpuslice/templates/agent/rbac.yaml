@@ -20,6 +20,9 @@ rules:
 {{- with .Values.handOver.runtimeClassName }}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], resourceNames: [{{ quote . }}], verbs: [list, watch]}
 {{- end }}
+{{- if .Values.openShift }}
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

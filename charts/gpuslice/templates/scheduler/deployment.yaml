@@ -1,7 +1,8 @@
 {{- $component := list . "scheduler" -}}
 {{- $name := printf "%s-scheduler" (include "gpuslice.fullname" .) -}}
-{{- /* Vendors add a suffix to the version, as in v1.34.3-gke.1, which no image has. */ -}}
-{{- $tag := .Values.scheduler.image.tag | default (printf "v%s" (regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version)) -}}
+{{- /* No image has a vendor's suffix, as in v1.34.3-gke.1. Argo CD gives no patch number, which then reads as 0. */ -}}
+{{- $version := regexFind "[0-9]+([.][0-9]+){1,2}" .Capabilities.KubeVersion.Version | semver -}}
+{{- $tag := .Values.scheduler.image.tag | default (printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,15 +14,14 @@ spec:
       {{- include "gpuslice.selector" $component | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "gpuslice.labels" $component | nindent 8 }}
-      annotations:
-        checksum/config: {{ include "gpuslice.schedulerConfiguration" . | sha256sum }}
+      {{- $checksum := dict "checksum/config" (include "gpuslice.schedulerConfiguration" . | sha256sum) }}
+      {{- include "gpuslice.podMetadata" (list . "scheduler" .Values.scheduler $checksum) | nindent 6 }}
     spec:
-      {{- include "gpuslice.controlPod" $component | nindent 6 }}
+      {{- include "gpuslice.pod" $component | nindent 6 }}
+      {{- include "gpuslice.restrictedPod" . | nindent 6 }}
       containers:
       - name: kube-scheduler
-        image: {{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
+        image: {{ list (printf "%s:%s" .Values.scheduler.image.repository $tag) .Values.scheduler.image.digest | compact | join "@" | quote }}
         imagePullPolicy: {{ .Values.image.pullPolicy }}
         command: [kube-scheduler]
         args:

@@ -3,6 +3,15 @@
 00-{{ include "gpuslice.fullname" . }}
 {{- end -}}
 
+{{- define "gpuslice.webhook.configurationMetadata" -}}
+name: {{ include "gpuslice.webhook.configurationName" . }}
+labels:
+  {{- include "gpuslice.labels" (list . "webhook") | nindent 2 }}
+annotations:
+  # Without it AKS edits each namespaceSelector, and the next upgrade conflicts with that edit.
+  admissions.enforcer/disabled: "true"
+{{- end -}}
+
 {{- define "gpuslice.webhook.excludedNamespaces" -}}
 {{ append .Values.webhook.excludedNamespaces .Release.Namespace | uniq | toJson }}
 {{- end -}}
@@ -12,7 +21,7 @@ apiVersion: gpuslice.dev/v1alpha1
 kind: WebhookConfiguration
 handOver:
   mode: {{ .Values.handOver.mode | quote }}
-  runtimeClassName: {{ .Values.handOver.runtimeClassName | quote }}
+  runtimeClassName: {{ .Values.handOver.runtimeClassName | default "" | quote }}
 excludedNamespaces: {{ include "gpuslice.webhook.excludedNamespaces" . }}
 spark:
   groups: {{ toJson .Values.spark.groups }}
@@ -31,11 +40,15 @@ clientConfig:
     namespace: {{ $root.Release.Namespace | quote }}
     port: {{ $root.Values.webhook.port }}
     path: {{ last . }}
+{{ include "gpuslice.webhook.namespaceSelector" $root }}
+{{- end -}}
+
+{{- define "gpuslice.webhook.namespaceSelector" -}}
 namespaceSelector:
   matchExpressions:
   - key: kubernetes.io/metadata.name
     operator: NotIn
-    values: {{ include "gpuslice.webhook.excludedNamespaces" $root }}
+    values: {{ include "gpuslice.webhook.excludedNamespaces" . }}
 {{- end -}}
 
 {{/* The pods that a kubelet creates only mirror what already runs. */}}

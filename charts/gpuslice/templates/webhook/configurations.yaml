@@ -1,9 +1,7 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  name: {{ include "gpuslice.webhook.configurationName" . }}
-  labels:
-    {{- include "gpuslice.labels" (list . "webhook") | nindent 4 }}
+  {{- include "gpuslice.webhook.configurationMetadata" . | nindent 2 }}
 webhooks:
 # It sees every pod, as another webhook may add the GPU after us, and only an
 # entry that matched the first time is called again. So it has to fail open.
@@ -21,9 +19,7 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  name: {{ include "gpuslice.webhook.configurationName" . }}
-  labels:
-    {{- include "gpuslice.labels" (list . "webhook") | nindent 4 }}
+  {{- include "gpuslice.webhook.configurationMetadata" . | nindent 2 }}
 webhooks:
 # It fails closed, for GPU pods only. Its name is what their owners read while the webhook is down.
 - name: gpu-pods-need-the-webhook.gpuslice.dev

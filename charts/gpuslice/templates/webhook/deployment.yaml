@@ -1,5 +1,7 @@
 {{- $component := list . "webhook" -}}
 {{- $name := printf "%s-webhook" (include "gpuslice.fullname" .) -}}
+{{- $metricsPort := .Values.webhook.metricsPort | default 8080 -}}
+{{- $healthPort := .Values.webhook.healthPort | default 8081 -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -15,18 +17,26 @@ metadata:
 spec:
   replicas: {{ .Values.webhook.replicas }}
   strategy:
+    {{- if .Values.webhook.hostNetwork }}
+    # A node has its ports once, so there may be no place for a surge.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "gpuslice.selector" $component | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "gpuslice.labels" $component | nindent 8 }}
-      annotations:
-        checksum/config: {{ include "gpuslice.webhook.config" . | sha256sum | quote }}
+      {{- $checksum := dict "checksum/config" (include "gpuslice.webhook.config" . | sha256sum) }}
+      {{- include "gpuslice.podMetadata" (list . "webhook" .Values.webhook $checksum) | nindent 6 }}
     spec:
-      {{- include "gpuslice.controlPod" $component | nindent 6 }}
+      {{- include "gpuslice.pod" $component | nindent 6 }}
+      {{- include "gpuslice.restrictedPod" . | nindent 6 }}
+      {{- if .Values.webhook.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       containers:
       - name: webhook
         {{- include "gpuslice.image" $component | nindent 8 }}
@@ -38,8 +48,8 @@ spec:
         - --webhook-configuration={{ include "gpuslice.webhook.configurationName" . }}
         - --issue-certificate={{ not .Values.webhook.certManager.enabled }}
         - --port={{ .Values.webhook.port }}
-        - --metrics-bind-address=:8080
-        - --health-probe-bind-address=:8081
+        - --metrics-bind-address=:{{ $metricsPort }}
+        - --health-probe-bind-address=:{{ $healthPort }}
         - --zap-log-level={{ .Values.logLevel }}
         {{- range .Values.webhook.extraArgs }}
         - {{ quote . }}
@@ -53,8 +63,8 @@ spec:
             resourceFieldRef: {resource: limits.memory}
         ports:
         - {name: webhook, containerPort: {{ .Values.webhook.port }}}
-        - {name: metrics, containerPort: 8080}
-        - {name: health, containerPort: 8081}
+        - {name: metrics, containerPort: {{ $metricsPort }}}
+        - {name: health, containerPort: {{ $healthPort }}}
         readinessProbe:
           httpGet: {path: /readyz, port: health}
           periodSeconds: 2
