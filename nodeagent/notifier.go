@@ -26,6 +26,8 @@ type notifier struct {
 	pods  *podstore.Store
 	queue syncQueue
 	log   logr.Logger
+	// toldThrottled holds the UIDs of the pods that have the condition Throttled, which the cache may not show yet. Only sync uses it.
+	toldThrottled map[string]bool
 
 	mu sync.Mutex
 	// overruns holds each pod's last memory overrun, by UID, until its condition is written.
@@ -33,7 +35,7 @@ type notifier struct {
 }
 
 func newNotifier(c *cluster, pods *podstore.Store, queue syncQueue, log logr.Logger) *notifier {
-	return &notifier{cluster: c, pods: pods, queue: queue, log: log, overruns: map[string]corev1.PodCondition{}}
+	return &notifier{cluster: c, pods: pods, queue: queue, log: log, toldThrottled: map[string]bool{}, overruns: map[string]corev1.PodCondition{}}
 }
 
 // report never blocks.
@@ -60,11 +62,12 @@ func (n *notifier) sync(ctx context.Context, cards enforcer.Snapshot) error {
 		if !cards.Settled || !pods.Synced() || pod.Ended {
 			continue
 		}
-		errs = append(errs, n.syncWarning(ctx, pod.Pod, weakEnforcement, cards.Weaknesses(pod.Pod)))
+		errs = append(errs, n.syncWarning(ctx, pod.Pod, weakEnforcement, cards.Weaknesses(pod.Pod)), n.syncThrottled(ctx, pod.Pod, cards))
 		if lost, known := cards.LostCards(pod); known {
 			errs = append(errs, n.syncWarning(ctx, pod.Pod, cardLost, lost))
 		}
 	}
+	maps.DeleteFunc(n.toldThrottled, func(uid string, _ bool) bool { return pods.Pod(uid) == nil })
 	return errors.Join(errs...)
 }
 
@@ -94,11 +97,13 @@ type warning struct {
 	reason podstore.Reason
 	// These are written when all is well again.
 	clearedReason, clearedMessage string
+	// once keeps the first message for good.
+	once bool
 }
 
 var (
-	weakEnforcement = warning{share.ConditionWeakEnforcement, podstore.WeakEnforcement, "GPUShareHeld", "The share is held as the pod asked"}
-	cardLost        = warning{share.ConditionCardLost, podstore.CardLost, "GPUCardReturned", "The pod's cards answer again"}
+	weakEnforcement = warning{share.ConditionWeakEnforcement, podstore.WeakEnforcement, "GPUShareHeld", "The share is held as the pod asked", false}
+	cardLost        = warning{share.ConditionCardLost, podstore.CardLost, "GPUCardReturned", "The pod's cards answer again", false}
 )
 
 // syncWarning writes a warning with an Event, or clears it if there is no problem, unless the pod already says so.
@@ -114,10 +119,10 @@ func (n *notifier) syncWarning(ctx context.Context, pod *podstore.Pod, w warning
 			written, next.LastTransitionTime = c.Message, c.LastTransitionTime
 		}
 	}
-	switch next.Message {
-	case written:
+	switch {
+	case next.Message == written || w.once && written != "":
 		return nil
-	case "":
+	case next.Message == "":
 		return n.setCondition(ctx, pod, condition(w.kind, corev1.ConditionFalse, w.clearedReason, w.clearedMessage))
 	}
 	if err := n.setCondition(ctx, pod, next); err != nil {

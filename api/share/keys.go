@@ -66,6 +66,8 @@ const (
 const (
 	// ConditionMemoryExceeded records the last process that passed the memory limit.
 	ConditionMemoryExceeded corev1.PodConditionType = "gpuslice.dev/MemoryExceeded"
+	// ConditionThrottled records that a container has been paused for taking a neighbour's compute.
+	ConditionThrottled corev1.PodConditionType = "gpuslice.dev/Throttled"
 	// ConditionWeakEnforcement says that a card holds less than the pod asked for.
 	ConditionWeakEnforcement corev1.PodConditionType = "gpuslice.dev/WeakEnforcement"
 	// ConditionCardLost says that a card of the pod is lost, or has gone from its node.

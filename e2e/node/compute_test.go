@@ -58,13 +58,7 @@ func TestBusyNeighboursGetTheirSharesWhileProbesPass(t *testing.T) {
 		PeriodSeconds: 1, TimeoutSeconds: 60, FailureThreshold: 1,
 	}
 	startAll(t, small, large)
-	awaitWindow(t, 30*time.Second, func(from, to driver.State) error {
-		a, b := observe.Percent(from, to, small.Name), observe.Percent(from, to, large.Name)
-		if math.Abs(a-25) > 5 || math.Abs(b-75) > 5 {
-			return fmt.Errorf("they got %.1f%% and %.1f%%", a, b)
-		}
-		return nil
-	})
+	awaitPercent(t, map[*corev1.Pod]float64{small: 25, large: 75})
 
 	if paused, err := observe.Metric(t.Context(), throttledSeconds, observe.Pod(small)...); paused < 5 {
 		t.Errorf("the metric counts %v s of pauses (%v)", paused, err)
@@ -79,6 +73,74 @@ func TestBusyNeighboursGetTheirSharesWhileProbesPass(t *testing.T) {
 	// Its grace period is longer than any wait, so it goes only if it can act on SIGTERM.
 	harness.AwaitProcess(t, small, func(p driver.Process) bool { return p.Paused && p.Ended.IsZero() })
 	remove(t, small)
+}
+
+// awaitPercent waits until each pod gets within 5 points of its percentage for 30 s.
+func awaitPercent(t *testing.T, want map[*corev1.Pod]float64) {
+	t.Helper()
+	awaitWindow(t, 30*time.Second, func(from, to driver.State) error {
+		for pod, percent := range want {
+			if got := observe.Percent(from, to, pod.Name); math.Abs(got-percent) > 5 {
+				return fmt.Errorf("%s got %.1f%%, want %v%%", pod.Name, got, percent)
+			}
+		}
+		return nil
+	})
+}
+
+// expectToldOnce checks that a pod has the condition Throttled, and a single event that says so.
+func expectToldOnce(t *testing.T, pod *corev1.Pod, why string) {
+	t.Helper()
+	awaitCondition(t, pod, share.ConditionThrottled, why)
+	awaitEvent(t, pod, "GPUThrottled", why)
+	events, err := harness.Events(t.Context(), pod)
+	harness.Must(t, err)
+	var times int32
+	for _, e := range events {
+		if e.Reason == "GPUThrottled" {
+			times += e.Count
+		}
+	}
+	if times != 1 {
+		t.Errorf("pod %s was told %d times", pod.Name, times)
+	}
+}
+
+func TestSharesHoldWhenTheSmallerQueuesWorkAhead(t *testing.T) {
+	namespace := parallel(t)
+	small, large := busyPod("queued", namespace, "queues-ahead", "0.25", "100", "--ahead", "500ms"), busyPod("queued", namespace, "beside-a-queue", "0.75", "100")
+	startAll(t, small, large)
+	awaitPercent(t, map[*corev1.Pod]float64{small: 25, large: 75})
+	expectToldOnce(t, small, "more than its compute share of 25%")
+	expectNoCondition(t, large, share.ConditionWeakEnforcement)
+}
+
+func TestABookingOfAllComputeHoldsBesideMemoryOnlyPods(t *testing.T) {
+	namespace := parallel(t)
+	booked := busyPod("thronged", namespace, "all-compute", "2Gi", "100")
+	booked.Annotations[string(share.ResourceCompute)] = "100"
+	var neighbours []*corev1.Pod
+	for i := range 5 {
+		neighbours = append(neighbours, busyPod("thronged", namespace, fmt.Sprint("memory-only-", i), "2Gi", "100"))
+	}
+	startAll(t, append(neighbours, booked)...)
+	awaitPercent(t, map[*corev1.Pod]float64{booked: 100})
+	for _, pod := range neighbours {
+		expectToldOnce(t, pod, "it booked no compute")
+	}
+	expectNoCondition(t, booked, share.ConditionThrottled, share.ConditionWeakEnforcement)
+}
+
+func TestAShareThatPausesCannotHoldIsTold(t *testing.T) {
+	namespace := parallel(t)
+	probed, short := busyPod("defeated", namespace, "probed", "0.25", "100", "--ahead", "1s"), busyPod("defeated", namespace, "left-short", "0.75", "100")
+	probed.Spec.Containers[0].ReadinessProbe = &corev1.Probe{
+		ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"gpuload", "--list"}}}, TimeoutSeconds: 2,
+	}
+	startAll(t, probed, short)
+	told := []string{"less than its compute share of 75%", "may not be longer than 1s"}
+	awaitCondition(t, short, share.ConditionWeakEnforcement, told...)
+	awaitEvent(t, short, "GPUWeakEnforcement", told...)
 }
 
 func TestAContainerAloneHasTheWholeCard(t *testing.T) {

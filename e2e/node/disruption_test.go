@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"strconv"
 	"syscall"
 	"testing"
@@ -44,7 +41,7 @@ func TestACompliantPodOutlivesEveryDisruption(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"one card's calls hang for ever", func(t *testing.T) { testCardHangs(t, namespace) }},
-		{"the agent is killed during a pause", func(t *testing.T) { testKilledInPause(t, steady) }},
+		{"the agent is stopped, frozen and killed during a pause", func(t *testing.T) { testHaltedInPause(t, steady) }},
 		{"a container starts while the agent is away", func(t *testing.T) { testAgentAway(t, totals) }},
 		{"the agent hangs as a container is created", func(t *testing.T) { testAgentHung(t, namespace) }},
 		{"containerd and the kubelet restart", func(t *testing.T) { testRuntimeRestart(t, relapsing) }},
@@ -69,44 +66,6 @@ func TestACompliantPodOutlivesEveryDisruption(t *testing.T) {
 func signal(t *testing.T, pid int, name string) {
 	t.Helper()
 	harness.Exec(t, "sh", "-c", `kill -s "$0" "$1"`, name, strconv.Itoa(pid))
-}
-
-// freezers returns the state of each cgroup in which the agent pauses processes: true if it is frozen.
-func freezers() (frozen []bool) {
-	_ = filepath.WalkDir(harness.Cluster.HostPath("/sys/fs/cgroup"), func(dir string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Name() == "gpuslice-pause" {
-			v1, _ := os.ReadFile(filepath.Join(dir, "freezer.state"))
-			v2, _ := os.ReadFile(filepath.Join(dir, "cgroup.freeze"))
-			frozen = append(frozen, string(v1) == "FROZEN\n" || string(v2) == "1\n")
-		}
-		return nil
-	})
-	return frozen
-}
-
-func testKilledInPause(t *testing.T, steady *corev1.Pod) {
-	neighbour := busyPod("steady", steady.Namespace, "neighbour", "0.9", "100")
-	startAll(t, neighbour)
-	harness.AwaitProcess(t, steady, func(p driver.Process) bool { return p.Paused })
-	agent := observe.Agent(t).PID
-	harness.Eventually(t, "the agent to be caught in a pause", func(context.Context) error {
-		signal(t, agent, "STOP")
-		if frozen := freezers(); len(frozen) == 1 && frozen[0] {
-			return nil
-		}
-		signal(t, agent, "CONT")
-		return errors.New("it was between two")
-	})
-	// With the neighbour gone, the next agent has no reason of its own to touch the freezer cgroup.
-	signal(t, harness.AwaitProcess(t, neighbour, holding(1024)).PID, "KILL")
-	signal(t, agent, "KILL")
-	harness.Eventually(t, "the freezer cgroup to go", func(context.Context) error {
-		if frozen := freezers(); len(frozen) > 0 {
-			return fmt.Errorf("frozen: %v", frozen)
-		}
-		return nil
-	})
-	harness.AwaitProcess(t, steady, func(p driver.Process) bool { return !p.Paused })
 }
 
 // relapsingPod returns a pod whose child passes the limit whenever its container starts. The size tells it from others.

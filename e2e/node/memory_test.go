@@ -65,11 +65,12 @@ func TestANotebooksMemoryLimitHoldsWhateverItsCompute(t *testing.T) {
 }
 
 func TestProcessesThatEachFitAreSummed(t *testing.T) {
-	pod := podOn("sum", parallel(t), "summed", "4Gi", "--child", "2Gi", "--child", "3Gi")
+	pod := podOn("sum", parallel(t), "summed", "4Gi", "--child", "2560Mi", "--child", "2560Mi")
 	create(t, pod)
-	awaitCondition(t, pod, share.ConditionMemoryExceeded, "it used 3072 MiB", "the container's 5120 MiB", "the limit is 4096 MiB")
+	awaitCondition(t, pod, share.ConditionMemoryExceeded, "it used 2560 MiB", "the container's 5120 MiB", "the limit is 4096 MiB")
 	awaitSamples(t, "sum", 2)
-	harness.AwaitProcess(t, pod, holding(2048))
+	harness.AwaitProcess(t, pod, endedWith(2560))
+	awaitMetric(t, pod, "gpuslice_container_memory_used_bytes", 2560*share.MiB)
 
 	remove(t, pod)
 	harness.Eventually(t, "the pod's series to go", func(ctx context.Context) error {
@@ -78,6 +79,17 @@ func TestProcessesThatEachFitAreSummed(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestANewKernelThatTakesTooMuchIsKilledAndNotTheEstablishedOne(t *testing.T) {
+	pod := podOn("kernels", parallel(t), "two-kernels", "4Gi", "--child", "3Gi")
+	create(t, pod)
+	harness.AwaitProcess(t, pod, holding(3072))
+	harness.AwaitPod(t, pod, "running", harness.Running)
+	awaitSamples(t, "kernels", 2)
+	harness.Exec(t, "kubectl", "exec", "-n", pod.Namespace, pod.Name, "--", "gpuload", "--child", "1324Mi", "--for", "10s")
+	awaitCondition(t, pod, share.ConditionMemoryExceeded, "it used 1324 MiB", "the container's 4396 MiB")
+	harness.AwaitProcess(t, pod, holding(3072))
 }
 
 func TestAPolicyOfWarnTellsAndKillsNothing(t *testing.T) {

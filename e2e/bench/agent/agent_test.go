@@ -79,12 +79,53 @@ func BenchmarkShares(b *testing.B) {
 	start(b,
 		busy(namespace, "quarter", 0, "25%", "100"), busy(namespace, "rest", 0, "75%", "100"),
 		busy(namespace, "alone", 1, "25%", "100"),
-		busy(namespace, "heavy", 2, "25%", "100"), busy(namespace, "light", 2, "75%", "10"))
+		busy(namespace, "heavy", 2, "25%", "100"), busy(namespace, "light", 2, "75%", "10"),
+		busy(namespace, "queued", 3, "25%", "100", "--ahead", "500ms"), busy(namespace, "beside-queued", 3, "75%", "100"))
 	from := observe.State(b)
 	reportCost(b, 30*time.Second)
 	to := observe.State(b)
-	for _, pod := range []string{"quarter", "rest", "alone", "heavy", "light"} {
+	for _, pod := range []string{"quarter", "rest", "alone", "heavy", "light", "queued", "beside-queued"} {
 		b.ReportMetric(observe.Percent(from, to, pod), "%-"+pod)
+	}
+	reportGuard(b)
+}
+
+// BenchmarkCrowd is what a booking of all compute gets beside busy pods that booked none, once the pauses have settled.
+func BenchmarkCrowd(b *testing.B) {
+	namespace, sizes := harness.Namespace(b), []int{5, 20}
+	var pods []*corev1.Pod
+	for card, size := range sizes {
+		for i := range size + 1 {
+			pod := busy(namespace, fmt.Sprintf("crowd%d-%d", size, i), card, "", "100")
+			if pod.Annotations[string(share.ResourceMemory)] = "600Mi"; i == 0 {
+				pod.Annotations[string(share.ResourceCompute)] = "100"
+			}
+			pods = append(pods, pod)
+		}
+	}
+	start(b, pods...)
+	time.Sleep(window)
+	from := observe.State(b)
+	time.Sleep(30 * time.Second)
+	to := observe.State(b)
+	b.ReportMetric(0, "ns/op")
+	for _, size := range sizes {
+		b.ReportMetric(observe.Percent(from, to, fmt.Sprintf("crowd%d-0", size)), fmt.Sprintf("%%-beside-%d", size))
+	}
+}
+
+// reportGuard reports the memory that the agent's thaw guard does not share with the agent.
+func reportGuard(b *testing.B) {
+	proc, err := procfs.NewFS(harness.Cluster.HostPath("/proc"))
+	harness.Must(b, err)
+	all, err := proc.AllProcs()
+	harness.Must(b, err)
+	for _, p := range all {
+		if line, _ := p.CmdLine(); slices.Equal(line, []string{"gpuslice-thaw-guard"}) {
+			status, err := p.NewStatus()
+			harness.Must(b, err)
+			b.ReportMetric(float64(status.RssAnon)/share.MiB, "MiB-guard")
+		}
 	}
 }
 
@@ -113,8 +154,8 @@ func BenchmarkKill(b *testing.B) {
 	b.ReportMetric(delays[overruns-1], "s-max")
 }
 
-func busy(namespace, name string, card int, part, wants string) *corev1.Pod {
-	pod := harness.Pod(namespace, name, part, "--memory", "512Mi", "--busy", wants)
+func busy(namespace, name string, card int, part, wants string, args ...string) *corev1.Pod {
+	pod := harness.Pod(namespace, name, part, append(args, "--memory", "512Mi", "--busy", wants)...)
 	pod.Annotations[share.ModelsAnnotation] = fmt.Sprint("slot", card)
 	return pod
 }

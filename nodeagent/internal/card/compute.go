@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
@@ -51,17 +52,17 @@ func (u Utilization) apply(s *step) {
 }
 
 func (s *step) enforceCompute(activity gpu.Activity) {
+	// A gap in the samples must not count as that long a use.
+	elapsed := min(s.Now.Sub(s.computedAt), 2*s.Interval)
+	s.computedAt = s.Now
 	loads := make([]load, len(s.containers))
 	for i, c := range s.containers {
-		loads[i] = load{
-			share: float64(c.ComputeMilli) / share.WholeCompute, pace: c.pace,
-			exempt: !c.throttles() || c.Terminating || c.usesMPS() || s.pauseErr != nil,
-		}
+		loads[i] = load{share: c.share(), longest: s.longestPause(&c), pace: c.pace}
 		for _, p := range c.processes {
 			loads[i].use += activity.ByPID[p.PID]
 		}
 	}
-	for i, pace := range throttle(activity.Busy, loads) {
+	for i, pace := range throttle(activity.Busy, elapsed, loads) {
 		c := &s.containers[i]
 		if c.busy, c.pace = loads[i].use, pace; pace.unfairSamples == warnAfter && !c.throttles() {
 			s.report(c, podstore.ComputeExceeded, fmt.Sprintf(
@@ -69,8 +70,23 @@ func (s *step) enforceCompute(activity gpu.Activity) {
 				c.Container, c.busy*100, s.info.UUID, float64(c.ComputeMilli)/10))
 		}
 	}
+	s.trackShortfalls(activity, elapsed)
 	s.setPauses()
 }
+
+// longestPause is zero for a container that is never paused. A pause must not fail a probe, which could end the container.
+func (s *step) longestPause(c *container) time.Duration {
+	switch {
+	case !c.throttles() || c.Terminating || c.usesMPS() || s.pauseErr != nil:
+		return 0
+	case c.ProbeTimeout > 0:
+		return min(c.ProbeTimeout/2, cgroup.MaxPause)
+	default:
+		return cgroup.MaxPause
+	}
+}
+
+func (c *container) share() float64 { return float64(c.ComputeMilli) / share.WholeCompute }
 
 func (c *container) throttles() bool { return c.Pod.Limits.Enforcement.Compute != v1alpha1.ComputeWarn }
 
@@ -91,13 +107,24 @@ func (s *step) dropStalePauses() {
 
 func (s *step) setPauses() {
 	var pauses SetPauses
-	for _, c := range s.containers {
-		if c.pace.pause > 0 {
-			pause := Pause{Assignment: c.Assignment, Part: c.pace.pause, Failing: c.pauseErr != nil}
-			for _, p := range c.processes {
+	for i, c := range s.containers {
+		if c.pace.pause == 0 {
+			continue
+		}
+		pause := Pause{
+			Assignment: c.Assignment, Length: c.pace.length(s.longestPause(&c)), Failing: c.pauseErr != nil,
+			Expires: s.Now.Add((staleAfter + 1) * s.Interval),
+		}
+		for _, p := range c.processes {
+			// On cgroup v1 a process that was killed ends, and frees its memory, only once it is thawed.
+			if !slices.Contains(c.killed, p.Handle) {
 				pause.Processes = append(pause.Processes, p.Handle)
 			}
+		}
+		if len(pause.Processes) > 0 {
 			pauses = append(pauses, pause)
+		} else {
+			s.containers[i].pace = pace{}
 		}
 	}
 	if len(pauses) > 0 {

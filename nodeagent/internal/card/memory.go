@@ -1,7 +1,6 @@
 package card
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,14 +22,17 @@ type container struct {
 	podstore.Assignment
 	id        string
 	processes []Process
+	// fitted is what processes was when the container was last within its limit.
+	fitted []Process
 	// killed holds the processes that are still freeing their memory. No sibling may be killed for it.
 	killed []*cgroup.Process
 	// warned is set from the time an overrun was reported until it ends.
 	warned bool
 	charge chargeCheck
 
-	busy float64
-	pace pace
+	busy, meanBusy float64
+	pace           pace
+	shortfall      shortfall
 	// pauseErr is why its last pause failed.
 	pauseErr error
 	weakness string
@@ -121,7 +123,10 @@ func (s *step) enforceMemory(c *container) {
 			alive = append(alive, p)
 		}
 	}
-	victims := selectVictims(alive, uint64(c.MemoryMiB)*share.MiB)
+	victims := selectVictims(alive, c.fitted, uint64(c.MemoryMiB)*share.MiB)
+	if len(victims) == 0 {
+		c.fitted = alive
+	}
 	c.killed, c.warned = dying, c.warned && len(victims) > 0
 	for _, victim := range victims {
 		if why := s.describeOverrun(c, victim.Bytes, sumBytes(alive)); c.kills() {
@@ -130,19 +135,6 @@ func (s *step) enforceMemory(c *container) {
 			s.warnOnce(c, victim.Handle, why+"; the policy is to warn only")
 		}
 	}
-}
-
-// selectVictims returns the processes that must go for the rest to fit the limit, largest first.
-// Of two equals the one with the higher pid, which is likely the younger, goes first.
-func selectVictims(processes []Process, limit uint64) []Process {
-	sorted := slices.SortedFunc(slices.Values(processes), func(a, b Process) int {
-		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.PID, a.PID))
-	})
-	n := 0
-	for used := sumBytes(processes); used > limit; n++ {
-		used -= sorted[n].Bytes
-	}
-	return sorted[:n]
 }
 
 func (s *step) describeOverrun(c *container, own, total uint64) string {
@@ -165,6 +157,9 @@ func (r KillResult) apply(s *step) {
 		c.killed = append(slices.Clip(c.killed), r.Process)
 		s.Kills++
 		s.report(c, r.Reason, fmt.Sprintf("Killed process %v in container %q: %s", r.Process, c.Container, r.Why))
+		if c.pace.pause > 0 {
+			s.setPauses()
+		}
 	}
 }
 

@@ -27,7 +27,7 @@ func TestKills(t *testing.T) {
 		"at the limit": {bytes: []uint64{60 * mib, 40 * mib}},
 		"one byte past": {bytes: []uint64{100*mib + 1}, pids: []int{1}, reasons: []podstore.Reason{killed},
 			message: `Killed process "python" (pid 1, on the node 1) in container "main": it used 101 MiB of GPU memory, and the limit is 100 MiB on card GPU-0`},
-		"each fits, the sum not": {bytes: []uint64{70 * mib, 40 * mib}, pids: []int{1}, reasons: []podstore.Reason{killed}, message: "of the container's 110 MiB"},
+		"each fits, the sum not": {bytes: []uint64{70 * mib, 40 * mib}, pids: []int{2}, reasons: []podstore.Reason{killed}, message: "of the container's 110 MiB"},
 		"one is not enough":      {bytes: []uint64{70 * mib, 90 * mib, 80 * mib}, pids: []int{2, 3}, reasons: []podstore.Reason{killed, killed}, message: "90 MiB"},
 		"the younger of equals":  {bytes: []uint64{60 * mib, 60 * mib}, pids: []int{2}, reasons: []podstore.Reason{killed}, message: "60 MiB"},
 		"a policy of Warn":       {bytes: []uint64{200 * mib}, policy: warn, reasons: []podstore.Reason{exceeded}, message: "warn only"},

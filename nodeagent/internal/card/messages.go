@@ -40,11 +40,13 @@ type (
 	Publish struct{}
 )
 
-// Pause asks for a container's processes to be paused for a part of the time.
+// Pause asks for a container's processes to be paused again and again.
 type Pause struct {
 	podstore.Assignment
 	Processes []*cgroup.Process
-	Part      float64
+	// Length is that of each pause. They end at Expires, unless they are renewed.
+	Length  time.Duration
+	Expires time.Time
 	// Failing is set if the container's last PauseResult was an error.
 	Failing bool
 }

@@ -77,6 +77,10 @@ type State struct {
 	skipped bool
 	// pausedAt is when the pauses in force were decided, or zero if there are none.
 	pausedAt time.Time
+	// computedAt is when the last utilisation was acted on.
+	computedAt time.Time
+	// foreignBusy is the mean use of the processes that have no share.
+	foreignBusy float64
 }
 
 // Step returns the state that follows from an input, and what must be done about it, in order.

@@ -5,6 +5,9 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
+
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
 )
 
 // job is a container on a model card.
@@ -46,13 +49,16 @@ func settle(jobs []job, paces []pace, noise float64) (uses, pauses []float64) {
 		for i, j := range jobs {
 			use := (before[i] + now[i]) / 2
 			busy += use
-			loads[i] = load{share: j.share, use: use * (1 + noise*(2*random.Float64()-1)), exempt: j.exempt, pace: paces[i]}
+			loads[i] = load{share: j.share, use: use * (1 + noise*(2*random.Float64()-1)), longest: cgroup.MaxPause, pace: paces[i]}
+			if j.exempt {
+				loads[i].longest = 0
+			}
 			if step >= warmUp {
 				uses[i], pauses[i] = uses[i]+now[i]/steps, pauses[i]+paces[i].pause/steps
 			}
 		}
 		before = now
-		copy(paces, throttle(busy, loads))
+		copy(paces, throttle(busy, time.Second, loads))
 	}
 	return uses, pauses
 }
@@ -80,7 +86,7 @@ func TestSharesAreNearlyReachedInFourSamples(t *testing.T) {
 	jobs, paces := []job{{share: .25, wants: 1}, {share: .75, wants: 1}}, make([]pace, 2)
 	for range 4 {
 		uses := timeSlice(jobs, paces)
-		paces = throttle(1, []load{{share: .25, use: uses[0], pace: paces[0]}, {share: .75, use: uses[1], pace: paces[1]}})
+		paces = throttle(1, time.Second, []load{{share: .25, use: uses[0], longest: cgroup.MaxPause, pace: paces[0]}, {share: .75, use: uses[1], pace: paces[1]}})
 	}
 	if uses := timeSlice(jobs, paces); uses[0] > .29 {
 		t.Errorf("got %.2f, want the first under 0.29", uses)
@@ -118,7 +124,7 @@ func TestThePauseEndsSoonAfterTheNeighbourRests(t *testing.T) {
 	}
 	for range activeSamples {
 		use := 1 - paces[0].pause
-		paces = throttle(use, []load{{share: .05, use: use, pace: paces[0]}, {share: .95, pace: paces[1]}})
+		paces = throttle(use, time.Second, []load{{share: .05, use: use, longest: cgroup.MaxPause, pace: paces[0]}, {share: .95, pace: paces[1]}})
 	}
 	if paces[0].pause != 0 {
 		t.Errorf("still paused for %v", paces[0].pause)

@@ -55,6 +55,9 @@ func (s *step) updateWeaknesses() (changed bool) {
 		} else if c.pauseErr != nil {
 			all = append(all, fmt.Sprintf("compute is not enforced, because pausing failed: %v", c.pauseErr))
 		}
+		if c.shortfall.cause != "" {
+			all = append(all, fmt.Sprintf("it gets less than its compute share of %g%%, because %s", float64(c.ComputeMilli)/10, c.shortfall.cause))
+		}
 		weakness := strings.Join(all, "; ")
 		c.weakness, changed = weakness, changed || weakness != c.weakness
 	}

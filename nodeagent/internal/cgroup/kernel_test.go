@@ -18,7 +18,8 @@ type container struct {
 	*testing.T
 	// tree reaches only the test's own cgroups.
 	tree *Tree
-	dir  string
+	// root is where the cgroups are mounted.
+	root, dir string
 }
 
 // onEachVersion runs a test on the cgroup versions that this machine has.
@@ -34,7 +35,7 @@ func onEachVersion(t *testing.T, test func(c container)) {
 			top, err := os.MkdirTemp(tree.freezer.dir, "gpuslice-test-")
 			must(t, err)
 			tree.freezer.dir = top
-			c := container{T: t, tree: tree, dir: filepath.Join(top, fillIn("podU-I-D/CID"))}
+			c := container{T: t, tree: tree, root: root, dir: filepath.Join(top, fillIn("podU-I-D/CID"))}
 			must(t, os.MkdirAll(c.dir, 0o755))
 			t.Cleanup(func() {
 				for _, dir := range []string{c.dir, filepath.Dir(c.dir), top} {
@@ -102,7 +103,7 @@ func TestPulsesPauseOnlyTheOrderedProcessesAndLeaveNoTrace(t *testing.T) {
 		defer stop()
 		throttler := NewThrottler(c.tree)
 		running.Go(func() { throttler.Run(ctx) })
-		order := Order{Processes: []*Process{gpu}, Part: .5, Report: func(paused time.Duration, err error) {
+		order := Order{Processes: []*Process{gpu}, Length: Period / 2, Expires: time.Now().Add(time.Hour), Report: func(paused time.Duration, err error) {
 			if err != nil || paused < Period/2 {
 				c.Errorf("paused for %v (%v), want %v", paused, err, Period/2)
 			}
@@ -125,8 +126,8 @@ func TestAProcessThatCannotBePausedIsReported(t *testing.T) {
 		p, _ := c.start()
 		elsewhere := *c.tree
 		elsewhere.freezer.origin = filepath.Join(c.TempDir(), "unmounted")
-		pulses := NewThrottler(&elsewhere).arrange([]Order{{Processes: []*Process{p}, Part: .5}})
-		if pulses[0].err == nil {
+		pulses := NewThrottler(&elsewhere).arrange(map[string]Order{containerID: {Processes: []*Process{p}}}, nil)
+		if pulses[containerID].err == nil {
 			c.Error("there was no freezer, and no error")
 		}
 	})

@@ -76,6 +76,9 @@ func (p *Process) read() (membership, error) {
 	return in, errors.Join(statErr, err)
 }
 
+// Started returns when the process began, in clock ticks since boot.
+func (p *Process) Started() uint64 { return p.started }
+
 // Alive reports whether the pid still names this process.
 func (p *Process) Alive() bool {
 	err := p.handle.Signal(syscall.Signal(0))

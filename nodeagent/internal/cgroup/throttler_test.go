@@ -6,38 +6,56 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/google/go-cmp/cmp"
 )
 
 func TestAContainerOnSeveralCardsGetsTheLongestPause(t *testing.T) {
-	throttler, first, second := NewThrottler(nil), &Process{PID: 1}, &Process{PID: 2}
-	throttler.Set(0, map[string]Order{"a": {Processes: []*Process{first}, Part: .6}})
-	throttler.Set(1, map[string]Order{"a": {Processes: []*Process{second}, Part: .2}})
-	if got := throttler.merged(); len(got) != 1 || got[0].Part != .6 || len(got[0].Processes) != 2 {
-		t.Errorf("on both cards: %+v", got)
-	}
-	throttler.Set(0, nil)
-	if got := throttler.merged(); len(got) != 1 || got[0].Part != .2 || got[0].Processes[0] != second {
-		t.Errorf("on the second alone: %+v", got)
-	}
+	synctest.Test(t, func(t *testing.T) {
+		throttler, first, second := NewThrottler(nil), &Process{PID: 1}, &Process{PID: 2}
+		throttler.Set(0, map[string]Order{"a": {Processes: []*Process{first}, Length: 6, Expires: time.Now().Add(time.Second)}})
+		throttler.Set(1, map[string]Order{"a": {Processes: []*Process{second}, Length: 2, Expires: time.Now().Add(time.Hour)}})
+		if got := throttler.merged()["a"]; got.Length != 6 || len(got.Processes) != 2 {
+			t.Errorf("on both cards: %+v", got)
+		}
+		time.Sleep(time.Minute)
+		if got := throttler.merged()["a"]; got.Length != 2 || !slices.Equal(got.Processes, []*Process{second}) {
+			t.Errorf("once the first card's order has expired: %+v", got)
+		}
+	})
 }
 
-func TestPulsesStartTogetherAndEndThawed(t *testing.T) {
+func TestPausesLastAsOrderedWithinTheBound(t *testing.T) {
+	const ms = time.Millisecond
+	// The keys are the lengths that are ordered, all at once.
+	want := map[time.Duration][]time.Duration{
+		20 * ms:           slices.Repeat([]time.Duration{20 * ms}, 200),
+		90 * ms:           slices.Repeat([]time.Duration{90 * ms}, 200),
+		450 * ms:          slices.Repeat([]time.Duration{450 * ms}, 40),
+		3950 * ms:         {3950 * ms, 3950 * ms, 1950 * ms, 3950 * ms, 3950 * ms, 1950 * ms},
+		time.Hour + 50*ms: {MaxPause - 50*ms, MaxPause - 50*ms},
+	}
 	synctest.Test(t, func(t *testing.T) {
-		var pulses []pulse
-		var got []time.Duration
-		for _, part := range []float64{.2, .9} {
-			f := (&Tree{}).freezerAt(t.TempDir())
+		var pulses []*pulse
+		got := map[time.Duration][]time.Duration{}
+		for length := range want {
+			f, sum := (&Tree{}).freezerAt(t.TempDir()), time.Duration(0)
 			must(t, os.WriteFile(f.file, nil, 0o600))
-			pulses = append(pulses, pulse{freezers: []freezer{f}, Order: Order{Part: part, Report: func(paused time.Duration, err error) {
-				if state, _ := os.ReadFile(f.file); err != nil || string(state) != f.thawed {
-					t.Errorf("the freezer is left at %q (%v)", state, err)
+			pulses = append(pulses, &pulse{freezers: []freezer{f}, Order: Order{Length: length, Report: func(paused time.Duration, err error) {
+				must(t, err)
+				sum += paused
+				if state, _ := os.ReadFile(f.file); string(state) == f.thawed {
+					got[length], sum = append(got[length], sum), 0
 				}
-				got = append(got, paused)
 			}}})
 		}
-		tick(pulses)
-		if want := []time.Duration{20 * time.Millisecond, 90 * time.Millisecond}; !slices.Equal(got, want) {
-			t.Errorf("paused for %v, want %v", got, want)
+		for range 2 * MaxPause / Period {
+			next := time.After(Period)
+			tick(pulses)
+			<-next
+		}
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("pauses (-want +got):\n%s", diff)
 		}
 	})
 }

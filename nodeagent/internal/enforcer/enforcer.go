@@ -31,7 +31,8 @@ type Config struct {
 	Open    func() (gpu.Driver, error)
 	Cgroups *cgroup.Tree
 	Pods    *podstore.Store
-	// Report is told of incidents, and Changed of a change in the Snapshot's cards or weaknesses. Neither may block.
+	// Report is told of incidents, and Changed of a change in the Snapshot's cards or weaknesses, or a container's first pause.
+	// Neither may block.
 	Report  func(podstore.Incident)
 	Changed func()
 	Log     logr.Logger
@@ -140,8 +141,11 @@ func (e *Enforcer) SetLimits(ctx context.Context, c podstore.Container, cgroupDi
 	cards.Wait()
 }
 
-// Alive returns an error if a card's worker has stopped taking steps. A hung driver call does not stop it.
+// Alive returns an error if the throttler or a card's worker has stopped taking steps. A hung driver call stops neither.
 func (e *Enforcer) Alive() error {
+	if e.throttler.Stalled() {
+		return errors.New("the throttler has stalled")
+	}
 	for _, w := range e.workersOf("") {
 		if time.Since(w.state.Load().At) > max(e.config.Interval, e.config.IdleInterval)+time.Minute {
 			return errors.New("the sampling loop has stalled")
@@ -154,5 +158,8 @@ func (e *Enforcer) count(a podstore.Assignment, kills int, throttled time.Durati
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	key := ContainerKey{a.Pod.UID, a.Container}
+	if throttled > 0 && e.totals[key].Throttled == 0 {
+		e.config.Changed()
+	}
 	e.totals[key] = Totals{Kills: e.totals[key].Kills + kills, Throttled: e.totals[key].Throttled + throttled}
 }

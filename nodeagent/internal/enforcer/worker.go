@@ -137,7 +137,7 @@ func (w *worker) setPauses(pauses card.SetPauses) {
 	orders := map[string]cgroup.Order{}
 	for _, p := range pauses {
 		id := p.Processes[0].ContainerID
-		orders[id] = cgroup.Order{Processes: p.Processes, Part: p.Part, Report: func(paused time.Duration, err error) {
+		orders[id] = cgroup.Order{Processes: p.Processes, Length: p.Length, Expires: p.Expires, Report: func(paused time.Duration, err error) {
 			w.count(p.Assignment, 0, paused)
 			if p.Failing != (err != nil) {
 				w.offer(card.PauseResult{ContainerID: id, Err: err})

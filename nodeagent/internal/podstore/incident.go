@@ -17,6 +17,8 @@ const (
 	MemoryExceeded Reason = "GPUMemoryExceeded"
 	// ComputeExceeded is a container that takes a neighbour's compute, and whose policy is only to warn.
 	ComputeExceeded Reason = "GPUComputeExceeded"
+	// Throttled is a container that has been paused for a neighbour's sake.
+	Throttled Reason = "GPUThrottled"
 	// Refused is a container that has no allocation, or would overbook its card.
 	Refused Reason = "GPUShareRefused"
 	// CardMissing is a container that was created without its card.

@@ -33,12 +33,13 @@ type entry struct {
 
 // listing is what the API server last said of a pod.
 type listing struct {
-	Booked      map[string]share.Use `json:"booked,omitempty"`
-	Names       map[string]string    `json:"names,omitempty"`
-	Waiting     []string             `json:"waiting,omitempty"`
-	Started     time.Time            `json:"started,omitzero"`
-	Terminating bool                 `json:"terminating,omitempty"`
-	Ended       bool                 `json:"ended,omitempty"`
+	Booked       map[string]share.Use `json:"booked,omitempty"`
+	Names        map[string]string    `json:"names,omitempty"`
+	Waiting      []string             `json:"waiting,omitempty"`
+	Started      time.Time            `json:"started,omitzero"`
+	Terminating  bool                 `json:"terminating,omitempty"`
+	Ended        bool                 `json:"ended,omitempty"`
+	ProbeTimeout time.Duration        `json:"probeTimeout,omitempty"`
 }
 
 func (e *entry) ended() bool { return e.Listing != nil && e.Listing.Ended }
@@ -111,6 +112,8 @@ type Assignment struct {
 	// Use is zero on a card that the container was not given.
 	share.Use
 	Terminating bool
+	// ProbeTimeout is the shortest timeout of the pod's probes that a pause could fail, or zero.
+	ProbeTimeout time.Duration
 	// Refusal says why the container should never have started.
 	Refusal error
 }
@@ -134,7 +137,10 @@ func (s *Snapshot) Assignment(podUID, containerID, uuid string) (Assignment, boo
 	if !e.Pod.HasShare(name) {
 		return Assignment{}, false
 	}
-	a := Assignment{Pod: e.Pod, Container: name, Use: e.Pod.Grant(name, uuid), Terminating: e.Listing != nil && e.Listing.Terminating}
+	a := Assignment{Pod: e.Pod, Container: name, Use: e.Pod.Grant(name, uuid)}
+	if e.Listing != nil {
+		a.Terminating, a.ProbeTimeout = e.Listing.Terminating, e.Listing.ProbeTimeout
+	}
 	// A running container is not refused because a card is slow to answer,
 	// nor while a pod is known only from the checkpoint and may be long gone.
 	if err := s.check(e, name); err != nil && !errors.Is(err, errUnknownCard) && !s.contains(func(e *entry) bool { return e.restored }) {

@@ -54,11 +54,12 @@ func (st *Store) Observe(pod *corev1.Pod) {
 	st.update(func(s *Snapshot) {
 		e := s.enter(p)
 		e.Listing = &listing{
-			Booked:      e.Pod.Allocation.Booked(&pod.Spec),
-			Names:       map[string]string{},
-			Waiting:     waiting(e.Pod, pod),
-			Terminating: pod.DeletionTimestamp != nil,
-			Ended:       pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
+			Booked:       e.Pod.Allocation.Booked(&pod.Spec),
+			Names:        map[string]string{},
+			Waiting:      waiting(e.Pod, pod),
+			ProbeTimeout: probeTimeout(pod),
+			Terminating:  pod.DeletionTimestamp != nil,
+			Ended:        pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 		}
 		e.restored = false
 		if pod.Status.StartTime != nil {

@@ -1,0 +1,37 @@
+package nodeagent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
+)
+
+var throttled = warning{kind: share.ConditionThrottled, reason: podstore.Throttled, once: true}
+
+// syncThrottled tells a pod of its first pause. The condition stays, so a later agent does not tell it again.
+func (n *notifier) syncThrottled(ctx context.Context, pod *podstore.Pod, cards enforcer.Snapshot) error {
+	i := slices.IndexFunc(pod.Limits.Containers, func(c share.ContainerLimits) bool {
+		return cards.Totals[enforcer.ContainerKey{PodUID: pod.UID, Name: c.Name}].Throttled > 0
+	})
+	if i < 0 || n.toldThrottled[pod.UID] {
+		return nil
+	}
+	err := n.syncWarning(ctx, pod, throttled, []string{throttledMessage(pod, pod.Limits.Containers[i].Name)})
+	n.toldThrottled[pod.UID] = err == nil
+	return err
+}
+
+func throttledMessage(pod *podstore.Pod, container string) string {
+	why := "it booked no compute"
+	if grants := pod.Allocation.Grants(container); len(grants) > 0 && grants[0].ComputeMilli > 0 {
+		why = fmt.Sprintf("it used more than its compute share of %g%%", float64(grants[0].ComputeMilli)/10)
+	}
+	return fmt.Sprintf("Container %q has been paused, because %s and a neighbour had less than its own share. "+
+		"Pauses last under %v, or up to %v where those have no effect; book more compute to avoid them",
+		container, why, cgroup.Period, cgroup.MaxPause)
+}
