@@ -87,7 +87,7 @@ func (c *configuration) validate() field.ErrorList {
 	oneOf(field.NewPath("apiVersion"), c.APIVersion, v1alpha1.GroupVersion.String())
 	oneOf(field.NewPath("kind"), c.Kind, configurationKind)
 	oneOf(field.NewPath("handOver", "mode"), string(c.HandOver.Mode), string(v1alpha1.HandOverCDI), string(v1alpha1.HandOverEnv))
-	if c.HandOver.Mode == v1alpha1.HandOverEnv {
+	if c.HandOver.Mode == v1alpha1.HandOverEnv && c.HandOver.RuntimeClassName != "" {
 		name(field.NewPath("handOver", "runtimeClassName"), c.HandOver.RuntimeClassName, "the RuntimeClass of NVIDIA's runtime")
 	}
 	for i, namespace := range c.ExcludedNamespaces {

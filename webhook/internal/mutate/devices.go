@@ -121,6 +121,9 @@ func (m *mutator) setEnv(c *container, cause string, wanted ...corev1.EnvVar) {
 func (m *mutator) setRuntimeClass() {
 	want := m.handOver.RuntimeClassName
 	switch have := m.pod.Spec.RuntimeClassName; {
+	case have == nil && want == "":
+	case want == "":
+		m.warn("runtimeClassName is %s: the pod gets no card unless that class runs NVIDIA's runtime, as the default one does", *have)
 	case have == nil:
 		m.pod.Spec.RuntimeClassName = &want
 		m.change("cards are handed over by NVIDIA's runtime", "set runtimeClassName to %s", want)

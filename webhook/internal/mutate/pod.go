@@ -26,7 +26,7 @@ const maxMessages = 20
 type HandOver struct {
 	// Mode is CDI or Env.
 	Mode v1alpha1.HandOver `json:"mode"`
-	// RuntimeClassName is the class of NVIDIA's container runtime, for Env.
+	// RuntimeClassName is the class of NVIDIA's container runtime, for Env. Empty means that it is the default runtime.
 	RuntimeClassName string `json:"runtimeClassName"`
 }
 
