@@ -15,6 +15,7 @@ func newDoctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check the installation, and say how to mend what is wrong",
 		Long: `Check the installation, and say how to mend what is wrong. Exits 1 on a fault.
+On a cluster without gpuslice, say which preset fits and what is missing.
 
 It reads the whole cluster and changes nothing: its one trial pod, in the
 current namespace, is a dry run.`,
@@ -42,7 +43,7 @@ func examine(ctx context.Context, client *cluster.Client, namespace string) (doc
 	snapshot, err := client.Snapshot(ctx, "")
 	switch {
 	case errors.Is(err, cluster.ErrNotInstalled):
-		return doctor.NotInstalled(), nil
+		return preflight(ctx, client, "the cluster has no GPUNode API")
 	case err != nil:
 		return doctor.Diagnosis{}, err
 	case len(snapshot.Gaps) > 0:
@@ -52,5 +53,19 @@ func examine(ctx context.Context, client *cluster.Client, namespace string) (doc
 	if err != nil {
 		return doctor.Diagnosis{}, err
 	}
+	switch uninstalled, err := client.Uninstalled(ctx, installation); {
+	case err != nil:
+		return doctor.Diagnosis{}, err
+	case uninstalled:
+		return preflight(ctx, client, "the cluster has only the CRDs of gpuslice")
+	}
 	return doctor.Examine(snapshot, installation), nil
+}
+
+func preflight(ctx context.Context, client *cluster.Client, problem string) (doctor.Diagnosis, error) {
+	preinstall, err := client.Preinstall(ctx)
+	if err != nil {
+		return doctor.Diagnosis{}, err
+	}
+	return doctor.Preflight(preinstall, problem), nil
 }

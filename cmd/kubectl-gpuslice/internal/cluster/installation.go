@@ -16,6 +16,7 @@ import (
 
 // Installation is the state of the chart's objects, and of what they depend on.
 type Installation struct {
+	Platform
 	Deployments appsv1.DeploymentList
 	DaemonSets  appsv1.DaemonSetList
 	Mutating    admissionregistrationv1.MutatingWebhookConfigurationList
@@ -35,6 +36,7 @@ func (c *Client) Installation(ctx context.Context, namespace string) (*Installat
 	in := &Installation{Probe: probePod(namespace)}
 	in.ProbeError = c.client.Create(ctx, in.Probe, client.DryRunAll)
 	return in, errors.Join(
+		c.readPlatform(ctx, &in.Platform),
 		c.client.List(ctx, &in.Deployments, ours),
 		c.client.List(ctx, &in.DaemonSets, ours),
 		c.client.List(ctx, &in.Mutating, ours),
@@ -42,6 +44,17 @@ func (c *Client) Installation(ctx context.Context, namespace string) (*Installat
 		c.client.List(ctx, &in.Nodes, client.MatchingLabels{share.EnabledLabel: "true"}),
 		c.client.List(ctx, &in.Policies),
 	)
+}
+
+// Uninstalled reports whether nothing but the CRDs is left of the chart. An installation
+// that has only lost its workloads and its webhook configurations still has its accounts.
+func (c *Client) Uninstalled(ctx context.Context, in *Installation) (bool, error) {
+	if len(in.Deployments.Items)+len(in.DaemonSets.Items)+len(in.Mutating.Items)+len(in.Validating.Items) > 0 {
+		return false, nil
+	}
+	var accounts corev1.ServiceAccountList
+	err := c.client.List(ctx, &accounts, client.MatchingLabels{nameLabel: "gpuslice", ComponentLabel: "webhook"})
+	return len(accounts.Items) == 0, err
 }
 
 // probePod asks for the smallest share, and meets restricted pod security.

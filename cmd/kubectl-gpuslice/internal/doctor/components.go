@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/gpuslice/gpuslice/api/share"
@@ -22,6 +24,8 @@ import (
 
 const (
 	reinstall = "run `helm upgrade` on the gpuslice release, which restores it"
+	wayOut    = "To admit GPU pods meanwhile, with no share and no policy: " +
+		"kubectl delete mutatingwebhookconfiguration,validatingwebhookconfiguration -l app.kubernetes.io/name=gpuslice"
 	// expiryNotice is how long before its end a certificate is reported.
 	expiryNotice = 7 * 24 * time.Hour
 )
@@ -38,9 +42,11 @@ func checkWebhook(c state, found *findings) {
 	case c.ProbeError == nil && c.Probe.Annotations[share.LimitsAnnotation] == "":
 		*found = append(*found, unchangedProbe(c))
 	case c.ProbeError == nil || isUntrusted(c.ProbeError):
+	case strings.Contains(c.ProbeError.Error(), "webhook has not started"):
+		found.fault("it has not started, so GPU pods are refused", "get its pods running. "+wayOut)
 	case strings.Contains(c.ProbeError.Error(), "failed calling webhook"):
 		found.fault("the API server cannot call it: "+c.ProbeError.Error(),
-			"get its pods ready, and let the control plane reach their port through firewalls and network policies")
+			"get its pods ready, and let the control plane reach their port through firewalls and network policies, or set the chart's webhook.hostNetwork. "+wayOut)
 	default:
 		found.warn("a trial pod was refused, so admission is untested: "+c.ProbeError.Error(), "name another namespace with -n")
 	}
@@ -101,6 +107,25 @@ func checkScheduler(c state, found *findings) {
 		component = "extender"
 	}
 	checkDeployment(c, found, component, "share pods stay Pending")
+	if d := c.deployment(component); d != nil {
+		checkSchedulerVersion(d, c.Version, found)
+	}
+}
+
+var schedulerTag = regexp.MustCompile(`kube-scheduler:(v\d+\.\d+)`)
+
+// checkSchedulerVersion applies Kubernetes' skew policy. A chart that is rendered with no cluster at hand can only guess the version.
+func checkSchedulerVersion(d *appsv1.Deployment, server *version.Version, found *findings) {
+	for _, container := range d.Spec.Template.Spec.Containers {
+		tag := schedulerTag.FindStringSubmatch(container.Image)
+		if tag == nil {
+			continue
+		}
+		if v, err := version.ParseGeneric(tag[1]); err == nil && (v.Minor() > server.Minor() || v.Minor()+1 < server.Minor()) {
+			found.warn(fmt.Sprintf("kube-scheduler %s does not support Kubernetes %s", tag[1], server),
+				"run `helm upgrade`, or give `helm template` the cluster's --kube-version; and check the chart's scheduler.image.tag")
+		}
+	}
 }
 
 func (c state) deployment(component string) *appsv1.Deployment {
@@ -118,6 +143,12 @@ func checkDeployment(c state, found *findings, component, consequence string) {
 		return
 	}
 	look := fmt.Sprintf("see why with `kubectl describe pods -n %s -l %s=%s`", d.Namespace, cluster.ComponentLabel, component)
+	// There is no pod to describe if a quota or pod security refuses them all.
+	for _, condition := range d.Status.Conditions {
+		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
+			look = "let its pods be created: " + condition.Message
+		}
+	}
 	switch ready, want := d.Status.ReadyReplicas, *d.Spec.Replicas; {
 	case want == 0:
 		found.fault("it is scaled to zero, so "+consequence, fmt.Sprintf("kubectl scale deployment -n %s %s --replicas=2", d.Namespace, d.Name))

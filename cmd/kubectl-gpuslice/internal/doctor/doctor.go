@@ -37,6 +37,8 @@ type Check struct {
 // Diagnosis is the result of every check.
 type Diagnosis struct {
 	Checks []Check `json:"checks"`
+	// Preset names the chart's preset that fits a cluster without gpuslice.
+	Preset string `json:"preset,omitempty"`
 }
 
 // state is all that the checks may look at.
@@ -63,6 +65,7 @@ func Examine(snapshot *cluster.Snapshot, installation *cluster.Installation) Dia
 		{"agents", checkAgents},
 		{"hand-over", checkHandOver},
 		{"rival plugins", checkRivals},
+		{"GPU Operator", checkOperator},
 		{"cards", checkCards},
 		{"levels", checkLevels},
 		{"policies", checkPolicies},
@@ -73,11 +76,6 @@ func Examine(snapshot *cluster.Snapshot, installation *cluster.Installation) Dia
 		d.Checks = append(d.Checks, Check{Name: check.name, Findings: found})
 	}
 	return d
-}
-
-// NotInstalled is the diagnosis of a cluster that lacks gpuslice's API.
-func NotInstalled() Diagnosis {
-	return Diagnosis{Checks: []Check{{Name: "api", Findings: []Finding{{Fault, "the cluster has no GPUNode API", "install the gpuslice chart"}}}}}
 }
 
 // HasFault reports whether any finding is a fault.
