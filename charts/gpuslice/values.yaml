@@ -94,6 +94,8 @@ scheduler:
 extender:
   # How the gpuslice profile chooses: pack or best-fit.
   strategy: pack
+  # How long after its card is lost a pod that has a controller is evicted. 0s evicts none.
+  lostCardTimeout: 5m
   # The loopback port on which kube-scheduler reaches the extender.
   port: 8888
   resources:
@@ -107,6 +109,8 @@ agent:
   # How often cards are sampled while shares run, and while none does.
   interval: 1s
   idleInterval: 10s
+  # How often the agent shows that it works. After three times as long with no sign, its node takes no shares.
+  heartbeatInterval: 30s
   # The size of cards that report none, such as those with unified memory. Empty leaves them out.
   unifiedMemory: ""
   nriSocket: /var/run/nri/nri.sock

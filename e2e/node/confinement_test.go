@@ -7,14 +7,17 @@ import (
 	"strings"
 	"testing"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/e2e/internal/harness"
+	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
 )
 
 func TestAnAgentWritesOnlyItsOwnPartOfItsOwnNode(t *testing.T) {
@@ -51,6 +54,9 @@ func TestAnAgentWritesOnlyItsOwnPartOfItsOwnNode(t *testing.T) {
 			InvolvedObject: corev1.ObjectReference{Namespace: namespace}, Source: corev1.EventSource{Host: host},
 		})
 	}
+	lease := func(name string) error {
+		return agent.Create(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: sandbox.Namespace, Name: name}})
+	}
 	const (
 		resource  = `{"status":{"capacity":{"gpuslice.dev/compute":"100"}}}`
 		condition = `{"status":{"conditions":[{"type":"gpuslice.dev/MemoryExceeded","status":"True"}]}}`
@@ -71,6 +77,9 @@ func TestAnAgentWritesOnlyItsOwnPartOfItsOwnNode(t *testing.T) {
 		"its pod's condition":      {patch(ownPod, condition), "<nil>"},
 		"its GPUNode":              {agent.Create(ctx, &v1alpha1.GPUNode{ObjectMeta: named("own")}), "<nil>"},
 		"its event":                {event("own"), "<nil>"},
+		"its Lease":                {lease(share.HeartbeatPrefix + "own"), "<nil>"},
+		"another node's Lease":     {lease(share.HeartbeatPrefix + "other"), foreign},
+		"the extender's Lease":     {lease("gpuslice-extender"), foreign},
 		"another node's resources": {patch(otherNode, resource), foreign},
 		"another node's pod":       {patch(otherPod, condition), foreign},
 		"another node's GPUNode":   {agent.Status().Update(ctx, otherGPUs), foreign},

@@ -12,6 +12,7 @@ spec:
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes/status, pods/status, events]}
     - {apiGroups: [gpuslice.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gpunodes, gpunodes/status]}
+    - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
   matchConditions:
   - name: by-the-agent
     expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}'
@@ -31,7 +32,7 @@ spec:
   - expression: >-
       variables.resource == 'pods' ? variables.before.spec.?nodeName.orValue('') == variables.node :
       variables.resource == 'events' ? [variables.before, variables.after].all(e, e.?source.?host.orValue('') == variables.node) :
-      variables.after.metadata.name == variables.node
+      variables.after.metadata.name == (variables.resource == 'leases' ? 'gpuslice-agent.' : '') + variables.node
     reason: Forbidden
     messageExpression: "'the node agent of ' + variables.node + ' may write only what belongs to that node'"
   - expression: >-

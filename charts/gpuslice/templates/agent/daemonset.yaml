@@ -42,6 +42,8 @@ spec:
         - {{ printf "--runtime-class=%s" (.Values.handOver.runtimeClassName | default "") | quote }}
         - {{ printf "--interval=%v" .Values.agent.interval | quote }}
         - {{ printf "--idle-interval=%v" .Values.agent.idleInterval | quote }}
+        - --lease-namespace={{ .Release.Namespace }}
+        - {{ printf "--heartbeat-interval=%v" (.Values.agent.heartbeatInterval | default "30s") | quote }}
         - {{ printf "--unified-memory=%v" .Values.agent.unifiedMemory | quote }}
         - {{ printf "--zap-log-level=%s" .Values.logLevel | quote }}
         {{- range .Values.agent.extraArgs }}

@@ -55,6 +55,7 @@ spec:
         - --namespace={{ .Release.Namespace }}
         - --lease-name={{ include "gpuslice.fullname" . }}-extender
         - --strategy={{ .Values.extender.strategy }}
+        - --lost-card-timeout={{ .Values.extender.lostCardTimeout | default "5m" }}
         - --kube-api-qps={{ .Values.scheduler.qps }}
         - --kube-api-burst={{ .Values.scheduler.burst | int }}
         - --metrics-bind-address=:8080

@@ -18,6 +18,10 @@ rules:
 - apiGroups: [gpuslice.dev]
   resources: [gpunodes]
   verbs: [list, watch]
+# To mark a node whose agent is silent.
+- apiGroups: [gpuslice.dev]
+  resources: [gpunodes/status]
+  verbs: [patch]
 {{- /* The built-in roles follow what each version of kube-scheduler needs. */}}
 {{- range $suffix, $role := dict "" $name "-kube" "system:kube-scheduler" "-volumes" "system:volume-scheduler" }}
 ---
@@ -38,11 +42,11 @@ metadata:
 rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [create]
+  verbs: [create, get, list, watch]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [{{ $name }}, {{ $fullname }}-extender]
-  verbs: [get, update]
+  verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
