@@ -16,6 +16,20 @@ type Allocation struct {
 type ContainerAllocation struct {
 	Name  string  `json:"name"`
 	Cards []Grant `json:"cards"`
+	// BookedMiB holds the memory that an exclusive share books, by UUID. Its grants are what it may use of that.
+	BookedMiB map[string]int64 `json:"bookedMiB,omitempty"`
+}
+
+// Add gives the container its share of one more card, which has the given usable memory.
+func (c *ContainerAllocation) Add(s Share, uuid string, usableMiB int64) {
+	c.Cards = append(c.Cards, Grant{UUID: uuid, Use: s.LimitOn(usableMiB)})
+	if !s.Exclusive {
+		return
+	}
+	if c.BookedMiB == nil {
+		c.BookedMiB = map[string]int64{}
+	}
+	c.BookedMiB[uuid] = usableMiB
 }
 
 // Grant is an amount of one named card.
@@ -42,6 +56,19 @@ func (a Allocation) Grants(container string) []Grant {
 	return nil
 }
 
+// bookings is Grants, with the memory that each books.
+func (a Allocation) bookings(container string) []Grant {
+	i := slices.IndexFunc(a.Containers, func(c ContainerAllocation) bool { return c.Name == container })
+	if i < 0 {
+		return nil
+	}
+	grants := slices.Clone(a.Containers[i].Cards)
+	for j, g := range grants {
+		grants[j].MemoryMiB = max(g.MemoryMiB, a.Containers[i].BookedMiB[g.UUID])
+	}
+	return grants
+}
+
 // Booked returns what the pod holds of each card, by UUID. As with CPU, init
 // containers count by their peak, each beside the native sidecars that start
 // before it, and native sidecars count beside the app containers.
@@ -50,7 +77,7 @@ func (a Allocation) Booked(spec *corev1.PodSpec) map[string]Use {
 	for i := range spec.InitContainers {
 		c := &spec.InitContainers[i]
 		sidecar := c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
-		for _, g := range a.Grants(c.Name) {
+		for _, g := range a.bookings(c.Name) {
 			running := lasting[g.UUID].Plus(g.Use)
 			peak[g.UUID] = peak[g.UUID].Max(running)
 			if sidecar {
@@ -59,7 +86,7 @@ func (a Allocation) Booked(spec *corev1.PodSpec) map[string]Use {
 		}
 	}
 	for i := range spec.Containers {
-		for _, g := range a.Grants(spec.Containers[i].Name) {
+		for _, g := range a.bookings(spec.Containers[i].Name) {
 			lasting[g.UUID] = lasting[g.UUID].Plus(g.Use)
 			peak[g.UUID] = peak[g.UUID].Max(lasting[g.UUID])
 		}
@@ -81,6 +108,8 @@ func (c ContainerAllocation) validate() error {
 			return fmt.Errorf("cards[%d]: uuid %q is empty or repeated", i, g.UUID)
 		case g.MemoryMiB < 0 || g.MemoryMiB > maxMemoryMiB:
 			return fmt.Errorf("cards[%d]: memoryMiB is %d, want 0 to %d", i, g.MemoryMiB, maxMemoryMiB)
+		case c.BookedMiB[g.UUID] < 0 || c.BookedMiB[g.UUID] > maxMemoryMiB:
+			return fmt.Errorf("cards[%d]: bookedMiB is %d, want 0 to %d", i, c.BookedMiB[g.UUID], maxMemoryMiB)
 		case g.ComputeMilli < 0 || g.ComputeMilli > WholeCompute:
 			return fmt.Errorf("cards[%d]: computeMilli is %d, want 0 to %d", i, g.ComputeMilli, WholeCompute)
 		}

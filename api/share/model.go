@@ -9,12 +9,13 @@ import (
 // MatchesModel reports whether a card's product name is one of the models. An
 // empty list matches every card. A model matches when all of its words are
 // among the product's, in any case: "A100 80GB" matches "NVIDIA A100-SXM4-80GB",
-// and "A10" does not.
+// and "A10" does not. "NVIDIA" is a word of every product, as the driver leaves it
+// out of some names, such as "Tesla T4", and other systems put it back.
 func MatchesModel(models []string, product string) bool {
 	if len(models) == 0 {
 		return true
 	}
-	have := words(product)
+	have := append(words(product), "nvidia")
 	lacking := func(word string) bool { return !slices.Contains(have, word) }
 	return slices.ContainsFunc(models, func(model string) bool {
 		want := words(model)

@@ -31,6 +31,8 @@ type Share struct {
 	MemoryFraction Fraction `json:"memoryFraction,omitzero"`
 	// Compute is the part of each card's compute. Zero reserves none.
 	Compute Fraction `json:"compute,omitzero"`
+	// Exclusive keeps all other shares off the cards. The memory is still a limit.
+	Exclusive bool `json:"exclusive,omitempty"`
 }
 
 // Use is an amount of one card.
@@ -51,6 +53,15 @@ func (u Use) Max(v Use) Use {
 
 // On returns what the share takes of a card with the given usable memory.
 func (s Share) On(usableMiB int64) Use {
+	use := s.LimitOn(usableMiB)
+	if s.Exclusive {
+		use.MemoryMiB = max(use.MemoryMiB, usableMiB)
+	}
+	return use
+}
+
+// LimitOn returns what the share may use of such a card. That is what it takes, unless it is exclusive.
+func (s Share) LimitOn(usableMiB int64) Use {
 	return Use{
 		MemoryMiB:    s.MemoryMiB + s.MemoryFraction.Of(usableMiB),
 		ComputeMilli: s.Compute.Of(WholeCompute),

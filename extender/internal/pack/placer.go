@@ -114,11 +114,10 @@ func (p *Placer) Place(d *Demand, n *Node) (Placement, Refusal) {
 		own := chosen[:c.Cards]
 		chosen = chosen[c.Cards:]
 		slices.SortFunc(own, func(a, b option) int { return a.card - b.card })
-		grants := make([]share.Grant, len(own))
-		for i, o := range own {
-			grants[i] = share.Grant{UUID: n.cards[o.card].UUID, Use: o.use}
+		containers[c.container].Name = d.limits.Containers[c.container].Name
+		for _, o := range own {
+			containers[c.container].Add(c.Share, n.cards[o.card].UUID, n.cards[o.card].UsableMiB)
 		}
-		containers[c.container] = share.ContainerAllocation{Name: d.limits.Containers[c.container].Name, Cards: grants}
 	}
 	placement.Allocation.Containers = containers
 	return placement, Refusal{}

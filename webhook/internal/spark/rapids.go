@@ -73,7 +73,7 @@ func (a *application) sizePool(s share.Share) {
 
 func (a *application) checkReserve(s share.Share) {
 	reserve := reserveMiB(a.conf[poolReserve])
-	if mib := s.On(smallCardMiB).MemoryMiB; mib <= reserve {
+	if mib := s.LimitOn(smallCardMiB).MemoryMiB; mib <= reserve {
 		a.warnf("RAPIDS needs more than its reserve of %d MiB to start, and on a 16 GB card this share is %d MiB: raise the share", reserve, mib)
 	}
 }
