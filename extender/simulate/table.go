@@ -21,6 +21,8 @@ import (
 
 const (
 	maxFileBytes = 128 << 20
+	// maxRowBytes bounds the cells of a row, each of which takes memory even if it is empty.
+	maxRowBytes = 1 << 20
 	// maxTitleRows is how far down a file its header may be.
 	maxTitleRows = 50
 	// maxBadRows is how many bad rows are named before reading stops.
@@ -32,7 +34,7 @@ var totalLabel = regexp.MustCompile(`^((Grand )?[Tt]otals?|TOTALS?|Sum):?$`)
 // readTable parses each row under the header of a CSV file, as people
 // and spreadsheets save one: in any common encoding, split by commas,
 // semicolons or tabs, with titles, comments and empty rows.
-func readTable[T Node | Pod](file io.Reader, required, optional []string, parse func(*row) (T, error)) (rows []T, err error) {
+func readTable[T Node | Pod](file io.Reader, required, optional []string, maxRows int, parse func(*row) (T, error)) (rows []T, err error) {
 	text, err := readText(file)
 	if err != nil {
 		return nil, err
@@ -54,6 +56,8 @@ func readTable[T Node | Pod](file io.Reader, required, optional []string, parse 
 		cells, err := reader.Read()
 		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
 			bad = append(bad, fmt.Errorf("line %d: %w", syntax.StartLine, syntax.Err))
+		} else if errors.Is(err, errRowTooLong) {
+			bad = append(bad, err)
 		}
 		if err != nil && len(bad) > 0 {
 			return nil, errors.Join(bad...)
@@ -68,6 +72,8 @@ func readTable[T Node | Pod](file io.Reader, required, optional []string, parse 
 			bad = append(bad, fmt.Errorf("line %d: has %d cells and the header has %d: quote a cell that holds %q", r.line, len(r.cells), len(header), r.delimiter))
 		case slices.ContainsFunc(r.cells, totalLabel.MatchString):
 			bad = append(bad, fmt.Errorf("line %d: looks like a row of totals: remove it", r.line))
+		case len(rows) == maxRows:
+			return nil, fmt.Errorf("line %d: the file has more than the limit of %d rows: split it", r.line, maxRows)
 		default:
 			// A cell that could not be read explains more than what followed from it.
 			parsed, err := parse(&r)
@@ -111,15 +117,18 @@ func readText(file io.Reader) ([]byte, error) {
 var errorValue = regexp.MustCompile(`(?m)^#(N/A|[A-Z/0]+[!?])`)
 
 // findHeader returns the first row that names every required column, and a reader of the rows after it.
-func findHeader(text []byte, required []string) (*csv.Reader, []string, error) {
+func findHeader(text []byte, required []string) (*rowReader, []string, error) {
 	fewestMissing := required
+	var tooLong error
 	for _, delimiter := range ",;\t|" {
-		reader := csv.NewReader(bytes.NewReader(text))
-		reader.Comma, reader.Comment, reader.FieldsPerRecord = delimiter, '#', -1
-		reader.TrimLeadingSpace = delimiter != '\t'
+		reader := newRowReader(text, delimiter)
 		for range maxTitleRows {
 			cells, err := reader.Read()
 			if errors.Is(err, io.EOF) {
+				break
+			}
+			if errors.Is(err, errRowTooLong) {
+				tooLong = err
 				break
 			}
 			header := trimCells(cells)
@@ -134,6 +143,9 @@ func findHeader(text []byte, required []string) (*csv.Reader, []string, error) {
 				fewestMissing = missing
 			}
 		}
+	}
+	if tooLong != nil {
+		return nil, nil, tooLong
 	}
 	return nil, nil, fmt.Errorf("no header with the column %s: start the file with the line %s", fewestMissing[0], strings.Join(required, ","))
 }

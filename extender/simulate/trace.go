@@ -27,6 +27,13 @@ const (
 // maxAmount is far above any node's millicores or MiB, and keeps their sums inside an int64.
 const maxAmount = 1 << 30
 
+// The limits of the two files, and of one pod's list of models.
+const (
+	maxNodes  = 100_000
+	maxPods   = 2_000_000
+	maxModels = 64
+)
+
 // Node is one node of a simulated cluster.
 type Node struct {
 	Name      string
@@ -59,7 +66,7 @@ type Pod struct {
 func ReadNodes(file io.Reader) ([]Node, error) {
 	lines := map[string]int{}
 	required := []string{columnNodeName, columnCPU, columnMemory, columnNodeCards}
-	return readTable(file, required, []string{columnModel, columnCardMemory}, func(r *row) (Node, error) {
+	return readTable(file, required, []string{columnModel, columnCardMemory}, maxNodes, func(r *row) (Node, error) {
 		n := Node{
 			Name:          r.text(columnNodeName),
 			CPUMilli:      r.number(columnCPU),
@@ -81,7 +88,7 @@ func ReadNodes(file io.Reader) ([]Node, error) {
 // gpu_memory_mib. The error names each bad row by its line.
 func ReadPods(file io.Reader) ([]Pod, error) {
 	required := []string{columnPodName, columnCPU, columnMemory, columnPodCards, columnGPUMilli}
-	return readTable(file, required, []string{columnModels, columnCardMemory}, func(r *row) (Pod, error) {
+	return readTable(file, required, []string{columnModels, columnCardMemory}, maxPods, func(r *row) (Pod, error) {
 		p := Pod{
 			Name:          r.text(columnPodName),
 			CPUMilli:      r.number(columnCPU),
@@ -93,6 +100,9 @@ func ReadPods(file io.Reader) ([]Pod, error) {
 		for model := range strings.SplitSeq(r.text(columnModels), "|") {
 			if model = strings.TrimSpace(model); model != "" {
 				p.Models = append(p.Models, model)
+			}
+			if len(p.Models) > maxModels {
+				return p, fmt.Errorf("%s has more than the limit of %d models: list fewer", columnModels, maxModels)
 			}
 		}
 		return p, p.validate()

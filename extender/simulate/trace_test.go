@@ -28,6 +28,7 @@ func TestPodsReadTheSameHoweverTheFileWasSaved(t *testing.T) {
 		"UTF-16 with tabs":    utf16,
 		"semicolons":          "sep=;\n" + strings.ReplaceAll(clean, ",", ";"),
 		"titles and blanks":   "Pods, \"May\" 2026\n,,\n\n" + clean + ",,,,,\n# the end",
+		"many comments":       strings.Replace(clean, "web", strings.Repeat("# gone,1,1,0,0\n\n", 1<<17)+"web", 1),
 		"spaces":              strings.NewReplacer(",", " , ", "|", " | ").Replace(clean),
 		"formatted numbers":   strings.NewReplacer("12000", `"12,000"`, "16384", "16\u00a0384", "500", "500.0").Replace(clean),
 		"exponents":           strings.ReplaceAll(clean, "16384", "1.6384E+04"),
@@ -63,6 +64,10 @@ func TestBadPodsAreNamedByLine(t *testing.T) {
 		"a column twice":      {"name," + podHeader, "line 1: the header has name twice"},
 		"an empty file":       {"", "no header with the column name"},
 		"a workbook":          {"PK\x03\x04\x00", "the file is not text"},
+		"a line of commas":    {podHeader + "a,1,1,0,0\n" + strings.Repeat(",", 20<<20), "line 3: the row is longer than the limit of 1 MiB"},
+		"commas for a header": {strings.Repeat(",", 2<<20), "line 1: the row is longer than the limit"},
+		"a row of many lines": {podHeader + strings.Repeat("\"\n\",", 1<<19), "line 2: the row is longer than the limit"},
+		"endless models":      {podHeader + "a,1,1,1,1," + strings.Repeat("T4|", 65), "limit of 64 models"},
 		"endless bad rows":    {podHeader + strings.Repeat("a\n", 100), "stopped after 20 bad rows"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -82,5 +87,12 @@ func TestNodesAreReadAndNamedOnce(t *testing.T) {
 	}
 	if _, err := ReadNodes(strings.NewReader(text + "a,1,1,1\n")); err == nil || !strings.Contains(err.Error(), `line 3: sn "a" is also on line 2`) {
 		t.Errorf("a repeated node gives the error %v", err)
+	}
+}
+
+func TestAFileOfTooManyRowsIsRefused(t *testing.T) {
+	_, err := readTable(strings.NewReader("a\n1\n2\n3\n"), []string{"a"}, nil, 2, func(*row) (Pod, error) { return Pod{}, nil })
+	if err == nil || !strings.Contains(err.Error(), "line 4: the file has more than the limit of 2 rows") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -21,8 +21,8 @@ import (
 // maxObjectSize is the API server's limit on a request.
 const maxObjectSize = 3 << 20
 
-// quantityPaths matches where pods and their templates hold quantities.
-var quantityPaths = regexp.MustCompile(`\.(resources\.(limits|requests)|overhead|allocatedResources)\[[^]]*]$|\.(sizeLimit|divisor)$`)
+// quantityPaths matches where pods, their templates and LimitRanges hold quantities.
+var quantityPaths = regexp.MustCompile(`\.(resources\.(limits|requests)|overhead|allocatedResources)\[[^]]*]$|\.(sizeLimit|divisor)$|^spec\.limits\[\d+]\.\w+\.`)
 
 // mapFields lists the fields whose keys are the user's own.
 var mapFields = []string{"annotations", "labels", "nodeSelector", "limits", "requests", "overhead", "allocatedResources"}
@@ -96,11 +96,11 @@ func (o *Object) walk(visit func(*field.Path, any) error) error {
 	if err := decoder.Decode(&root); err != nil {
 		return o.Errorf("", "%w", err)
 	}
-	// No field of a pod lies deeper, and formatting a path takes time in proportion to its depth.
-	const maxDepth = 32
-	var descend func(at *field.Path, name string, value any, depth int) error
-	descend = func(at *field.Path, name string, value any, depth int) (err error) {
-		if value == nil || depth > maxDepth {
+	// No field of a pod has a longer path, and formatting a path takes time in proportion to its length.
+	const maxLength = 600
+	var descend func(at *field.Path, name string, value any, length int) error
+	descend = func(at *field.Path, name string, value any, length int) (err error) {
+		if value == nil || length > maxLength {
 			return nil
 		}
 		if at != nil {
@@ -108,7 +108,7 @@ func (o *Object) walk(visit func(*field.Path, any) error) error {
 		}
 		list, _ := value.([]any)
 		for i := 0; i < len(list) && err == nil; i++ {
-			err = descend(at.Index(i), "", list[i], depth+1)
+			err = descend(at.Index(i), "", list[i], length+len("[0]"))
 		}
 		members, _ := value.(map[string]any)
 		for _, key := range slices.Sorted(maps.Keys(members)) {
@@ -117,7 +117,7 @@ func (o *Object) walk(visit func(*field.Path, any) error) error {
 				next = at.Key(key)
 			}
 			if err == nil {
-				err = descend(next, key, members[key], depth+1)
+				err = descend(next, key, members[key], length+len(key)+1)
 			}
 		}
 		return err

@@ -23,8 +23,6 @@ type Object struct {
 
 	file string
 	node *yaml.Node
-	// linesAbove is added to the lines of node.
-	linesAbove int
 }
 
 // flatten appends the object to objects or, if it is a list, its items.
@@ -79,7 +77,7 @@ func (o *Object) flattenItems(objects []*Object, list json.RawMessage, node *yam
 		return nil, o.Errorf("items", "items must be a list of objects")
 	}
 	for i, raw := range items {
-		item := &Object{JSON: raw, file: o.file, linesAbove: o.linesAbove, node: node}
+		item := &Object{JSON: raw, file: o.file, node: node}
 		item.APIVersion, item.Kind = o.APIVersion, strings.TrimSuffix(o.Kind, "List")
 		if node.Kind == yaml.SequenceNode && i < len(node.Content) {
 			item.node = node.Content[i]
@@ -96,11 +94,16 @@ func (o *Object) flattenItems(objects []*Object, list json.RawMessage, node *yam
 // If the file does not hold all of the path, it is the position of the longest prefix that is there.
 func (o *Object) Position(path string) string {
 	line, _ := find(o.node, path)
-	return fmt.Sprintf("%s:%d", o.file, o.linesAbove+line)
+	return fmt.Sprintf("%s:%d", o.file, line)
 }
 
-// Errorf returns an error that starts with the position of the path.
+// Errorf returns an error that starts with the position of the path. Text among the arguments stays on one short line.
 func (o *Object) Errorf(path, format string, args ...any) error {
+	for i, arg := range args {
+		if text, ok := arg.(string); ok {
+			args[i] = strings.ReplaceAll(fmt.Sprintf("%.300s", text), "\n", `\n`)
+		}
+	}
 	return fmt.Errorf("%s: %w", o.Position(path), fmt.Errorf(format, args...))
 }
 

@@ -4,11 +4,13 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -16,9 +18,6 @@ import (
 	"golang.org/x/text/transform"
 	kubeyaml "sigs.k8s.io/yaml"
 )
-
-// maxFileSize bounds the memory that one file can take.
-const maxFileSize = 32 << 20
 
 // Read returns the objects of a YAML or JSON file, with Lists flattened and empty
 // documents left out. Errors start with the file's name and, if known, the line.
@@ -31,6 +30,9 @@ func Read(name string, r io.Reader) ([]*Object, error) {
 		// A byte-order mark may also announce UTF-16, which PowerShell writes.
 		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	}
+	if err == nil {
+		err = checkPunctuation(text)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -39,10 +41,10 @@ func Read(name string, r io.Reader) ([]*Object, error) {
 
 	var documents []*Object
 	if start := bytes.TrimSpace(text); bytes.HasPrefix(start, []byte("{")) || bytes.HasPrefix(start, []byte("[")) {
-		if documents, err = readJSON(name, text); err != nil {
-			// YAML can start with a brace too.
-			if asYAML, yamlErr := readYAML(name, text); yamlErr == nil {
-				documents, err = asYAML, nil
+		if documents, err = readJSON(name, text); errors.As(err, &notJSONError{}) {
+			// YAML can start with a brace too. If the text is neither, it was more likely meant as JSON.
+			if asYAML, yamlErr := readYAML(name, text); yamlErr == nil || errors.As(yamlErr, new(limitError)) {
+				documents, err = asYAML, yamlErr
 			}
 		}
 	} else {
@@ -53,6 +55,12 @@ func Read(name string, r io.Reader) ([]*Object, error) {
 	}
 	var objects []*Object
 	for _, document := range documents {
+		// All of the file is within the limits before any of it is converted.
+		if document.JSON == nil {
+			if document.JSON, err = toJSON(document.node); err != nil {
+				return nil, document.Errorf("", "%s", err.Error())
+			}
+		}
 		if objects, err = document.flatten(objects); err != nil {
 			return nil, err
 		}
@@ -60,37 +68,9 @@ func Read(name string, r io.Reader) ([]*Object, error) {
 	return objects, nil
 }
 
-func readJSON(name string, text []byte) ([]*Object, error) {
-	var documents []*Object
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	for above, counted := 0, 0; ; {
-		var raw json.RawMessage
-		err := decoder.Decode(&raw)
-		if errors.Is(err, io.EOF) {
-			return documents, nil
-		} else if err != nil {
-			offset := len(bytes.TrimRight(text, " \t\r\n"))
-			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-				offset = min(int(syntax.Offset), offset)
-			}
-			return nil, fmt.Errorf("%s:%d: %w", name, 1+newlines(text[:offset]), err)
-		}
-		start := int(decoder.InputOffset()) - len(raw)
-		above, counted = above+newlines(text[counted:start]), start
-		document := &Object{JSON: raw, file: name, linesAbove: above, node: &yaml.Node{Line: 1}}
-		// The YAML parser gives each field's line. Where it fails, messages give the document's first line.
-		if root := new(yaml.Node); yaml.Unmarshal(raw, root) == nil {
-			document.node = root.Content[0]
-		}
-		if err := document.normalize(document.node); err != nil {
-			return nil, err
-		}
-		documents = append(documents, document)
-	}
-}
-
 func readYAML(name string, text []byte) ([]*Object, error) {
 	var documents []*Object
+	var used budget
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for {
 		var root yaml.Node
@@ -100,19 +80,65 @@ func readYAML(name string, text []byte) ([]*Object, error) {
 			return nil, syntaxError(name, text, len(documents)+1, err)
 		}
 		document := &Object{file: name, node: root.Content[0]}
-		if err := document.normalize(document.node); err != nil {
+		if err := document.prepare(&used); err != nil {
 			return nil, err
-		}
-		// The values come from kubectl's own reader, in which a bare "yes" is true.
-		one, err := yaml.Marshal(document.node)
-		if err == nil {
-			document.JSON, err = kubeyaml.YAMLToJSON(one)
-		}
-		if err != nil {
-			return nil, document.Errorf("", "%w", err)
 		}
 		documents = append(documents, document)
 	}
+}
+
+// toJSON converts a document with kubectl's own reader, in which a bare "yes" is true.
+// That takes many times the text's size in memory, so a list goes one item at a time where it can.
+func toJSON(document *yaml.Node) ([]byte, error) {
+	items := itemsOf(document)
+	if items == nil || hasAlias(document) {
+		return convert(document)
+	}
+	converted := make([]json.RawMessage, len(items.Content))
+	for i, item := range items.Content {
+		var err error
+		if converted[i], err = convert(item); err != nil {
+			return nil, err
+		}
+	}
+	list, err := json.Marshal(converted)
+	if err != nil || items == document {
+		return list, err
+	}
+	content := items.Content
+	items.Content = nil
+	head, err := convert(document)
+	items.Content = content
+	var members map[string]json.RawMessage
+	if err := cmp.Or(err, json.Unmarshal(head, &members)); err != nil {
+		return nil, err
+	}
+	members["items"] = list
+	return json.Marshal(members)
+}
+
+func convert(node *yaml.Node) ([]byte, error) {
+	text, err := yaml.Marshal(node)
+	if err != nil {
+		return nil, err
+	}
+	return kubeyaml.YAMLToJSON(text)
+}
+
+func hasAlias(node *yaml.Node) bool {
+	return node.Kind == yaml.AliasNode || slices.ContainsFunc(node.Content, hasAlias)
+}
+
+// itemsOf returns the items of a document that is a list of objects, or nil.
+func itemsOf(document *yaml.Node) *yaml.Node {
+	items := document
+	if _, kind := child(document, "kind"); kind != nil && strings.HasSuffix(kind.Value, "List") {
+		_, items = child(document, "items")
+	}
+	if items == nil || items.Kind != yaml.SequenceNode {
+		return nil
+	}
+	return items
 }
 
 // commonMistakes are what editors and web pages leave in YAML. The parser's errors do not name them.
@@ -129,6 +155,9 @@ var commonMistakes = []struct {
 // syntaxError formats a YAML error as file:line. The parser gives the line only in its message.
 func syntaxError(name string, text []byte, document int, err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.Contains(message, "exceeded max depth") {
+		return fmt.Errorf("%s: document %d: %w", name, document, errTooDeep)
+	}
 	for _, mistake := range commonMistakes {
 		if at := mistake.pattern.FindIndex(text); at != nil {
 			message += fmt.Sprintf(" (line %d %s)", 1+newlines(text[:at[0]]), mistake.fix)
@@ -142,6 +171,14 @@ func syntaxError(name string, text []byte, document int, err error) error {
 
 func newlines(text []byte) int { return bytes.Count(text, []byte("\n")) }
 
+// prepare checks a document that has just been parsed against the limits, and normalizes it.
+func (o *Object) prepare(used *budget) error {
+	if at, err := used.spend(o.node); err != nil {
+		return fmt.Errorf("%s:%d: %w", o.file, at.Line, err)
+	}
+	return o.normalize(o.node)
+}
+
 // normalize refuses repeated keys, and drops the styles that do not survive being written out again.
 func (o *Object) normalize(node *yaml.Node) error {
 	node.HeadComment, node.LineComment, node.FootComment = "", "", ""
@@ -153,8 +190,8 @@ func (o *Object) normalize(node *yaml.Node) error {
 	for i, child := range node.Content {
 		if node.Kind == yaml.MappingNode && i%2 == 0 && child.Value != "<<" {
 			if first, repeated := lines[child.Value]; repeated {
-				return fmt.Errorf("%s:%d: the key %q is also on line %d: remove one, or put --- between two objects",
-					o.file, o.linesAbove+child.Line, child.Value, o.linesAbove+first)
+				return fmt.Errorf("%s:%d: the key %.100q is also on line %d: remove one, or put --- between two objects",
+					o.file, child.Line, child.Value, first)
 			}
 			lines[child.Value] = child.Line
 		}

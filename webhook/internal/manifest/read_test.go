@@ -3,6 +3,8 @@ package manifest
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -111,4 +113,43 @@ func FuzzRead(f *testing.F) {
 			t.Errorf("the error names no file: %v", err)
 		}
 	})
+}
+
+func TestInputPastALimitIsRefusedByName(t *testing.T) {
+	nested := func(open, end string, depth int) string {
+		return strings.Repeat(open, depth) + "1" + strings.Repeat(end, depth)
+	}
+	laughs := "a0: &a0 [x, x, x, x, x, x, x, x]\n"
+	for i := range 12 {
+		laughs += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 8))
+	}
+	for name, tc := range map[string]struct {
+		text string
+		want error
+	}{
+		"deep YAML":             {podYAML + "a: " + nested("{a: ", "}", 9000), errTooDeep},
+		"past the parser's own": {podYAML + "a: " + nested("[", "]", 20_000), errTooDeep},
+		"deep JSON":             {nested(`{"a":`, "}", 20_000), errTooDeep},
+		"deep flow YAML":        {nested("{a: ", "}", 9000), errTooDeep},
+		"an alias of itself":    {podYAML + "a: &a [*a]", errTooDeep},
+		"a long list":           {podYAML + "a:\n" + strings.Repeat("- x\n", maxObjectValues), errObjectValues},
+		"a long list in JSON":   {`{"a":[` + strings.Repeat("1,", maxObjectValues) + "1]}", errObjectValues},
+		"aliases of aliases":    {podYAML + laughs, errObjectValues},
+		"aliases of long text":  {podYAML + "a: &a " + strings.Repeat("x", 1<<20) + "\nb: [" + strings.Repeat("*a, ", 100) + "]", errExpandedSize},
+		"many items":            {"[" + strings.Repeat("{},", maxObjects) + "{}]", errTooManyObjects},
+		"many documents":        {strings.Repeat("---\n", maxObjects+1), errTooManyObjects},
+		"too many to parse":     {podYAML + "a: [" + strings.Repeat("x,", maxFileValues) + "]", errFileValues},
+	} {
+		if _, err := Read("f", strings.NewReader(tc.text)); !errors.Is(err, tc.want) {
+			t.Errorf("%s: got %.200v, want %v", name, err, tc.want)
+		}
+	}
+}
+
+func TestEachItemOfAListHasItsOwnLimit(t *testing.T) {
+	item := `{"apiVersion":"v1","kind":"Pod","a":[` + strings.Repeat("1,", maxObjectValues/2) + "1]}"
+	objects, err := Read("f", strings.NewReader(`{"apiVersion":"v1","kind":"List","items":[`+item+","+item+"]}"))
+	if err != nil || len(objects) != 2 {
+		t.Errorf("got %d objects and %v, want 2", len(objects), err)
+	}
 }
