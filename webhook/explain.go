@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -40,7 +41,7 @@ type Explanation struct {
 	Warnings, Refusals []string
 }
 
-// Explain runs admission on the objects of the files, under the GPUPolicies and
+// Explain runs admission on the objects of the files, under the GPUPolicies, the LimitRanges and
 // the WebhookConfiguration among them. Objects that name no namespace are in the
 // given one; if that is empty too, they are taken to be in that of the others.
 // An error means that the input could not be read.
@@ -78,13 +79,7 @@ func (in *input) explain(object *manifest.Object, kinds map[schema.GroupKind]adm
 	e.Before, e.After = object.JSON, object.JSON
 	kind, known := kinds[object.GroupVersionKind().GroupKind()]
 	if !known {
-		// Warn of a near miss: pasted text can hold full-width letters or a trailing full stop.
-		meant := strings.TrimFunc(norm.NFKC.String(object.Kind), unicode.IsPunct)
-		for name := range kinds {
-			if strings.EqualFold(name.Kind, meant) && (name.Kind != object.Kind || !strings.Contains(object.APIVersion, "/")) {
-				e.warn("kind", fmt.Sprintf("it was passed through, as its apiVersion and kind are not those of a %s", name.Kind))
-			}
-		}
+		e.warnOfUnknownKind(kinds)
 		return e.Explanation, nil
 	}
 	if err := object.Check(); err != nil {
@@ -98,7 +93,7 @@ func (in *input) explain(object *manifest.Object, kinds map[schema.GroupKind]adm
 	if err != nil {
 		return Explanation{}, err
 	}
-	request := admit.Request{Object: object.JSON, Policies: policies, HandOver: in.configuration.HandOver}
+	request := admit.Request{Object: object.JSON, Policies: policies, LimitRanges: in.limitRangesOf(object), HandOver: in.configuration.HandOver}
 	if err := e.admit(kind, request); err != nil {
 		return Explanation{}, object.Locate(err)
 	}
@@ -111,6 +106,36 @@ func (in *input) explain(object *manifest.Object, kinds map[schema.GroupKind]adm
 	}
 	e.Before = request.Object
 	return e.Explanation, e.admit(admit.Pod{}, request)
+}
+
+// jsonKey matches a key that could be a resource's or an annotation's.
+var jsonKey = regexp.MustCompile(`"([\w./-]{3,317})"\s*:`)
+
+// warnOfUnknownKind warns of an object that is passed through although its author may expect a result.
+func (e *explainer) warnOfUnknownKind(kinds map[schema.GroupKind]admit.Kind) {
+	object, group := e.object, e.object.GroupVersionKind().Group
+	// Pasted text can hold full-width letters or a trailing full stop.
+	meant := strings.TrimFunc(norm.NFKC.String(object.Kind), unicode.IsPunct)
+	for name := range kinds {
+		if strings.EqualFold(name.Kind, meant) && (name.Kind != object.Kind || !strings.Contains(object.APIVersion, "/")) {
+			e.warn("kind", fmt.Sprintf("it was passed through, as its apiVersion and kind are not those of a %s", name.Kind))
+			return
+		}
+	}
+	if strings.TrimPrefix(object.Kind, "Scheduled") == "SparkApplication" {
+		e.warn("apiVersion", fmt.Sprintf("it was passed through, as spark.groups does not list %.100s: "+
+			"add it to the chart's values, and give explain the WebhookConfiguration", group))
+		return
+	}
+	if group == policyKind.Group || group == "" && object.Kind != "ReplicationController" && object.Kind != "PodTemplate" {
+		return
+	}
+	for _, match := range jsonKey.FindAllSubmatch(object.JSON, -1) {
+		if key := string(match[1]); mutate.AsksForGPU(key) {
+			e.warn("kind", fmt.Sprintf("it names %s, and was passed through: any pods of its kind are admitted only when they are created, so explain one of those", key))
+			return
+		}
+	}
 }
 
 // podOf returns the pod that a workload's controller would submit.
@@ -138,7 +163,7 @@ type explainer struct {
 }
 
 func newExplainer(object *manifest.Object) *explainer {
-	return &explainer{object: object, Explanation: Explanation{Object: mutate.Printable(strings.TrimSpace(object.Kind + " " + object.Name))}}
+	return &explainer{object: object, Explanation: Explanation{Object: mutate.Printable(strings.TrimSpace(fmt.Sprintf("%.100s %.253s", object.Kind, object.Name)))}}
 }
 
 // admit takes the object through mutation and then validation, as an API server would.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/json"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
@@ -19,6 +21,7 @@ type input struct {
 	configuration *configuration
 	configuredBy  *manifest.Object
 	policies      []*inputPolicy
+	limitRanges   []*corev1.LimitRange
 	objects       []*manifest.Object
 }
 
@@ -33,6 +36,8 @@ func (in *input) add(object *manifest.Object) error {
 	switch kind := object.GroupVersionKind().GroupKind(); {
 	case kind == policyKind, kind.Kind == policyKind.Kind && !strings.Contains(kind.Group, "."):
 		return in.addPolicy(object)
+	case kind == schema.GroupKind{Kind: "LimitRange"}:
+		return in.addLimitRange(object)
 	case kind.Group != policyKind.Group || kind.Kind == "GPUNode":
 		in.objects = append(in.objects, object)
 		return nil
@@ -72,6 +77,30 @@ func (in *input) addPolicy(object *manifest.Object) error {
 	return errors.Join(unknown...)
 }
 
+// addLimitRange also keeps the object among those that are passed through.
+func (in *input) addLimitRange(object *manifest.Object) error {
+	if err := object.Check(); err != nil {
+		return err
+	}
+	limitRange := &corev1.LimitRange{}
+	if err := json.UnmarshalCaseSensitivePreserveInts(object.JSON, limitRange); err != nil {
+		return object.Locate(err)
+	}
+	limitRange.Namespace = object.Namespace
+	in.limitRanges, in.objects = append(in.limitRanges, limitRange), append(in.objects, object)
+	return nil
+}
+
+// limitRangesOf returns the items of the LimitRanges in an object's namespace. A missing namespace matches any.
+func (in *input) limitRangesOf(object *manifest.Object) (items []corev1.LimitRangeItem) {
+	for _, r := range in.limitRanges {
+		if r.Namespace == "" || object.Namespace == "" || r.Namespace == object.Namespace {
+			items = append(items, r.Spec.Limits...)
+		}
+	}
+	return items
+}
+
 // policiesOf returns the policies of an object's namespace. A missing namespace
 // stands for kubectl's current one, which is unknown here, so it matches any.
 func (in *input) policiesOf(object *manifest.Object) (policy.Set, error) {
@@ -93,7 +122,7 @@ func (in *input) explainPolicies() []Explanation {
 	var explanations []Explanation
 	for _, p := range in.policies {
 		e := newExplainer(p.Object)
-		e.refuse(p.compiled.Problems())
+		e.refuse(p.compiled.Refusals())
 		if !p.used && p.Namespace != "" && len(in.objects) > 0 {
 			e.warn("metadata.namespace", fmt.Sprintf("it applies to nothing here, as no pod or workload is in its namespace %s", p.Namespace))
 		}

@@ -27,6 +27,7 @@ type admitter struct {
 	configuration *configuration
 	kinds         map[schema.GroupKind]admit.Kind
 	policies      *policyStore
+	limitRanges   limitRangeCache
 	sparkCRDs     sparkCRDCache
 	durations     *prometheus.HistogramVec
 	// large admits one large object at a time, as each takes many times its size in memory.
@@ -79,11 +80,16 @@ func (a *admitter) handle(ctx context.Context, request admission.Request, entry 
 	}
 
 	start := time.Now()
+	limitRanges, err := a.limitRanges.in(ctx, request.Namespace)
+	if err != nil {
+		return admission.Errored(http.StatusServiceUnavailable, err)
+	}
 	input := admit.Request{
 		Object:      request.Object.Raw,
 		OldObject:   request.OldObject.Raw,
 		Subresource: request.SubResource,
 		Policies:    a.policies.in(request.Namespace),
+		LimitRanges: limitRanges,
 		HandOver:    a.configuration.HandOver,
 	}
 	if resource := request.Resource; slices.Contains(a.configuration.Spark.Groups, resource.Group) {

@@ -88,7 +88,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	}
 	if err := errors.Join(
 		watchCertificate(mgr, rotator),
-		watchPolicies(ctx, mgr, a.policies),
+		watchPolicies(ctx, mgr, a.policies, &a.limitRanges),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("listening", mgr.GetWebhookServer().StartedChecker()),
 		metrics.Registry.Register(a.durations),
@@ -150,7 +150,7 @@ func watchCertificate(mgr manager.Manager, rotator *certificate.Rotator) error {
 	)
 }
 
-func watchPolicies(ctx context.Context, mgr manager.Manager, store *policyStore) error {
+func watchPolicies(ctx context.Context, mgr manager.Manager, store *policyStore, limitRanges *limitRangeCache) error {
 	informer, err := mgr.GetCache().GetInformer(ctx, &v1alpha1.GPUPolicy{})
 	if err != nil {
 		return fmt.Errorf("watching GPUPolicies, whose CRD must be installed: %w", err)
@@ -159,7 +159,11 @@ func watchPolicies(ctx context.Context, mgr manager.Manager, store *policyStore)
 	if err != nil {
 		return err
 	}
-	store.synced = registration.HasSynced
+	rangesSynced, err := limitRanges.watch(ctx, mgr.GetCache())
+	if err != nil {
+		return err
+	}
+	store.synced = func() bool { return registration.HasSynced() && rangesSynced() }
 	byNamespace := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, p client.Object) []reconcile.Request {
 		return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: p.GetNamespace()}}}
 	})

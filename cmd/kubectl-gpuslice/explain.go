@@ -40,7 +40,7 @@ The exit code is 1 if an object is refused, and 2 if the input cannot be read.`,
 			}
 			return nil
 		},
-		RunE: func(*cobra.Command, []string) error { return options.run(streams) },
+		RunE: func(*cobra.Command, []string) error { return plainError(options.run(streams)) },
 	}
 	command.Flags().StringArrayVarP(&options.files, "filename", "f", nil, "A file or a folder of manifests, or - for standard input.")
 	command.Flags().StringVarP(&options.output, "output", "o", "diff", "One of diff, yaml and json.")
@@ -64,10 +64,10 @@ func (o explainOptions) run(streams genericiooptions.IOStreams) error {
 	var refused error
 	for _, e := range explanations {
 		for _, warning := range e.Warnings {
-			fmt.Fprintln(streams.ErrOut, "Warning:", warning)
+			fmt.Fprintln(streams.ErrOut, "Warning:", escapeControls(warning))
 		}
 		for _, refusal := range e.Refusals {
-			fmt.Fprintln(streams.ErrOut, "error:", refusal)
+			fmt.Fprintln(streams.ErrOut, "error:", escapeControls(refusal))
 			refused = errFound
 		}
 	}

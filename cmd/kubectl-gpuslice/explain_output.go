@@ -43,7 +43,7 @@ func writeAdmitted(format func([]byte) ([]byte, error)) func(io.Writer, []webhoo
 	}
 }
 
-// indentJSON also sorts the keys, and drops the escapes that YAML would not read.
+// indentJSON also sorts the keys, drops the escapes that YAML would not read, and adds those that a terminal needs.
 func indentJSON(text []byte) ([]byte, error) {
 	var value any
 	decoder := json.NewDecoder(bytes.NewReader(text))
@@ -56,7 +56,7 @@ func indentJSON(text []byte) ([]byte, error) {
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "    ")
 	err := encoder.Encode(value)
-	return out.Bytes(), err
+	return []byte(escapeControls(out.String())), err
 }
 
 func toYAML(text []byte) ([]byte, error) {

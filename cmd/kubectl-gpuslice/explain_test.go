@@ -37,6 +37,7 @@ spec:
                 nvidia.com/gpu: 1
 ---
 `
+	explainedRange = "{apiVersion: v1, kind: LimitRange, spec: {limits: [{type: Container, min: {cpu: 10m}}]}}\n---\n"
 	explainedOther = "{apiVersion: example.com/v1, kind: Pod, metadata: {name: other}, spec: 1}\n---\n"
 )
 
@@ -91,6 +92,11 @@ func TestExplainOutcomes(t *testing.T) {
 		"no template":       {stdin: "{apiVersion: apps/v1, kind: Deployment}", code: 2, stderr: "no pod template"},
 		"no name":           {stdin: edit(explainedJob, "nightly", `""`, 1), code: 2, stderr: "add metadata.name"},
 		"a pasted kind":     {stdin: edit(explainedJob, "CronJob", "ＣronJob.", 1), stdout: "unchanged", stderr: "not those of a CronJob"},
+		"an unlisted group": {stdin: "{apiVersion: sparkoperator.hpe.com/v1beta2, kind: SparkApplication}", stdout: "unchanged", stderr: "spark.groups does not list sparkoperator.hpe.com"},
+		"another GPU kind":  {stdin: "{apiVersion: batch.volcano.sh/v1alpha1, kind: Job, a: {volcano.sh/vgpu-number: 1}}", stdout: "unchanged", stderr: "it names volcano.sh/vgpu-number"},
+		"an owner's queue":  {stdin: explainedPolicy + edit(explainedJob, "nightly", "a, labels: {kai.scheduler/queue: a}", 1), stdout: "+", stderr: "kai.scheduler/queue is meant for another system"},
+		"a negated model":   {stdin: explainedPolicy[:len(explainedPolicy)-4] + `  placement: {models: ["!T4"]}`, code: 1, stderr: "cannot be negated"},
+		"a LimitRange":      {stdin: explainedRange + edit(explainedPolicy, "  share:", "  sidecars: [{name: main, limits: {cpu: 1}}]\n  share:", 1) + explainedJob, stdout: "cpu: 10m\n"},
 		"nothing":           {stdin: "# empty\n", code: 2, stderr: "no object"},
 		"a missing file":    {args: "-f missing.yaml", code: 2, stderr: "missing.yaml: no such file"},
 		"an unknown format": {args: "-o wide", code: 2, stderr: "write diff, yaml or json"},
@@ -102,5 +108,24 @@ func TestExplainOutcomes(t *testing.T) {
 				t.Errorf("exit %d, want %d\nstdout, want %q:\n%s\nstderr, want %q:\n%s", code, tc.code, tc.stdout, stdout, tc.stderr, stderr)
 			}
 		})
+	}
+}
+
+func TestAManifestsTextNeverControlsTheTerminal(t *testing.T) {
+	const text = `"A\e[2J\x9b\x7f\r\nerror: forged"`
+	for _, manifest := range []string{
+		"{kind: " + text + "}",
+		"{apiVersion: v1, kind: " + text + ", metadata: {name: " + text + "}}",
+		"{apiVersion: v1, kind: Pod, metadata: {labels: {" + text + ": 1}}}",
+		"{apiVersion: v1, kind: Pod, metadata: {annotations: {gpuslice.dev/gpu: 10%, a: " + text + "}}, spec: {containers: [{name: " + text + "}]}}",
+		"{apiVersion: gpuslice.dev/v1alpha1, kind: GPUPolicy, metadata: {name: " + text + "}, a: 1}",
+		"{apiVersion: v1, kind: Pod, a: !!int " + text + "}",
+	} {
+		for _, format := range []string{"diff", "yaml", "json"} {
+			_, stdout, stderr := explainInput(t, manifest, "-f", "-", "-o", format)
+			if all := stdout + stderr; all == "" || strings.ContainsAny(all, "\x1b\u009b\x7f\r") || strings.Contains(all, "\nerror: forged") {
+				t.Errorf("%s as %s prints %q", manifest, format, all)
+			}
+		}
 	}
 }

@@ -39,7 +39,7 @@ Columns of --pods:  name, cpu_milli, memory_mib, num_gpu, gpu_milli (thousandths
                     each card); optional: gpu_spec (models, split by |), gpu_memory_mib`,
 		Example: "  kubectl gpuslice simulate --nodes nodes.csv --pods pods.csv --compare best-fit --plot allocation.svg",
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context()) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return plainError(o.run(cmd.Context())) },
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.nodes, "nodes", "", "CSV file of nodes")

@@ -9,6 +9,7 @@ import (
 
 	applier "github.com/evanphx/json-patch/v5"
 	"gomodules.xyz/jsonpatch/v2"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	kubejson "sigs.k8s.io/json"
 
@@ -34,9 +35,20 @@ type Request struct {
 	Subresource string
 	// Policies are those of the object's namespace, and the cluster's defaults.
 	Policies policy.Set
-	HandOver mutate.HandOver
+	// LimitRanges holds the items of that namespace's LimitRanges.
+	LimitRanges []corev1.LimitRangeItem
+	HandOver    mutate.HandOver
 	// CRDPrunesTemplates is true for a Spark application whose CRD has no pod template in its roles.
 	CRDPrunesTemplates bool
+}
+
+// PolicyFor returns what applies to a pod with these labels.
+func (r Request) PolicyFor(podLabels map[string]string) *policy.Effective {
+	effective := r.Policies.For(podLabels)
+	if effective.LimitRanges = r.LimitRanges; effective.DryRun != nil {
+		effective.DryRun.LimitRanges = r.LimitRanges
+	}
+	return effective
 }
 
 // Response is the answer to a Request. The zero value admits the object as it is.

@@ -10,8 +10,8 @@ import (
 	"github.com/gpuslice/gpuslice/webhook/internal/mutate"
 )
 
-// Pod admits pods. Only a create and a new ephemeral container are looked at:
-// changing a pod on any other update would make that update fail.
+// Pod admits pods. The rules apply to a create and to a new ephemeral container.
+// Any other update can only get back values that the pod already has.
 type Pod struct{}
 
 // Mutate applies the pod rules.
@@ -27,9 +27,15 @@ func (Pod) Mutate(request Request) (Response, error) {
 // Validate refuses a pod that the rules would still change. The mutating webhook
 // fails open and later webhooks can undo its work, so this check enforces the rules.
 func (Pod) Validate(request Request) (Response, error) {
-	_, result, err := applyRules(request)
+	pod, result, err := applyRules(request)
 	if err != nil || len(result.Refusals) > 0 {
 		return Response{Refusals: result.Refusals}, err
+	}
+	if request.OldObject == nil {
+		// The rules make room by shortening the list of changes, which they cannot do here.
+		if refusal := mutate.CheckAnnotationSize(pod, result.Limits, nil); refusal != nil {
+			return Response{Refusals: field.ErrorList{refusal}}, nil
+		}
 	}
 	missing := slices.IndexFunc(result.Changes, func(c mutate.Change) bool { return !c.Optional })
 	if missing < 0 {
@@ -41,19 +47,19 @@ func (Pod) Validate(request Request) (Response, error) {
 }
 
 func applyRules(request Request) (*corev1.Pod, mutate.Result, error) {
-	if request.OldObject != nil && request.Subresource != "ephemeralcontainers" {
-		return nil, mutate.Result{}, nil
-	}
 	pod, err := decode[corev1.Pod](request.Object)
 	if err != nil {
 		return nil, mutate.Result{}, err
 	}
 	if request.OldObject == nil {
-		return pod, mutate.Pod(pod, nil, request.Policies.For(pod.Labels), request.HandOver), nil
+		return pod, mutate.Pod(pod, nil, request.PolicyFor(pod.Labels), request.HandOver), nil
 	}
 	old, err := decode[corev1.Pod](request.OldObject)
 	if err != nil {
 		return nil, mutate.Result{}, err
 	}
-	return pod, mutate.EphemeralContainers(pod, old), nil
+	if request.Subresource == "ephemeralcontainers" {
+		return pod, mutate.EphemeralContainers(pod, old), nil
+	}
+	return pod, mutate.Result{Pod: mutate.Reapplied(pod, old, request.PolicyFor(old.Labels), request.HandOver)}, nil
 }

@@ -21,5 +21,5 @@ func (GPUPolicy) Validate(request Request) (Response, error) {
 			return Response{}, err
 		}
 	}
-	return Response{Refusals: policy.Compile(object).Problems()}, nil
+	return Response{Refusals: policy.Compile(object).Refusals()}, nil
 }

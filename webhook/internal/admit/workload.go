@@ -69,9 +69,14 @@ func (k Workload) Validate(request Request) (Response, error) {
 	if err != nil {
 		return Response{}, fmt.Errorf("%s: %w", root, err)
 	}
-	result := mutate.Pod(pod, root, request.Policies.For(pod.Labels), request.HandOver)
-	for _, annotations := range []map[string]string{w.Metadata.Annotations, w.Spec.JobTemplate.Metadata.Annotations} {
-		for _, key := range mutate.ShareKeys(annotations) {
+	result := mutate.Pod(pod, root, request.PolicyFor(pod.Labels), request.HandOver)
+	for _, owner := range []*metav1.ObjectMeta{&w.Metadata, &w.Spec.JobTemplate.Metadata} {
+		for _, key := range mutate.ForeignKeys(owner, result.Limits != nil) {
+			if !metav1.HasAnnotation(pod.ObjectMeta, key) && !metav1.HasLabel(pod.ObjectMeta, key) {
+				result.Warnings = append(result.Warnings, fmt.Sprintf("%s is meant for another system, and gpuslice does not read it outside %s", key, root))
+			}
+		}
+		for _, key := range mutate.ShareKeys(owner.Annotations) {
 			if _, reaches := pod.Annotations[key]; !reaches {
 				result.Warnings = append(result.Warnings, fmt.Sprintf("annotation %s does not reach the pods: move it to %s.metadata.annotations", key, root))
 			}

@@ -119,13 +119,21 @@ func TestChangesAreBoundedAndPrintable(t *testing.T) {
 	}
 }
 
-func TestAnnotationsStayWithinKubernetesLimit(t *testing.T) {
-	padded := func(free int) string { return quarter + ", a: " + strings.Repeat("x", 256<<10-free) }
-	pod := scenario{annotations: padded(400), shares: mainGets("25% of a card")}.run(t)
+func TestAnnotationsLeaveRoomForWhatTheExtenderWrites(t *testing.T) {
+	padding := func(free int) string { return "a: " + strings.Repeat("x", 256<<10-free) }
+	pod := scenario{annotations: quarter + ", " + padding(1400), shares: mainGets("25% of a card")}.run(t)
+	pod.Annotations["b"] = strings.Repeat("x", must(share.LimitsOf(pod.Annotations)).ReservedAnnotationBytes()-1)
 	if err := apivalidation.ValidateAnnotationsSize(pod.Annotations); err != nil {
 		t.Error(err)
 	}
-	scenario{annotations: padded(50), refusal: "256 KiB"}.run(t)
+	runScenarios(t, map[string]scenario{
+		"no room for the limits":    {annotations: quarter + ", " + padding(50), refusal: "256 KiB"},
+		"no room for the Binding":   {annotations: quarter + ", " + padding(800), refusal: "256 KiB"},
+		"each card takes room":      {annotations: `gpuslice.dev/gpu: "8", ` + padding(1400), refusal: "256 KiB"},
+		"our scheduler, no share":   {annotations: padding(20), spec: "schedulerName: gpuslice", refusal: "256 KiB"},
+		"another scheduler's pod":   {annotations: padding(20)},
+		"policy takes no last room": {annotations: "linkerd.io/inject: enabled, " + padding(60), policy: "sidecars: [{name: linkerd-proxy, limits: {cpu: 1}}]", warning: "not sized"},
+	})
 }
 
 func TestUnknownFieldsSurviveThePatch(t *testing.T) {

@@ -26,10 +26,8 @@ type dialect struct {
 	memoryFractions bool
 	// models is the annotation that lists card models.
 	models string
-	// spread lists the annotations in which "spread" picks the spreading profile.
-	spread []string
-	// These have no equivalent, and draw a warning.
-	ignoredAnnotations, ignoredLabels, ignoredEnv []string
+	// nodePolicy and cardPolicy are the annotations that choose between "binpack" and "spread", at each level.
+	nodePolicy, cardPolicy string
 }
 
 var dialects = []*dialect{{
@@ -40,33 +38,46 @@ var dialects = []*dialect{{
 	countsWholeCards: true,
 	memoryFractions:  true,
 	models:           "nvidia.com/use-gputype",
-	spread:           []string{"hami.io/node-scheduler-policy", "hami.io/gpu-scheduler-policy"},
-	ignoredAnnotations: []string{
-		"nvidia.com/nouse-gputype", "nvidia.com/use-gpuuuid", "nvidia.com/nouse-gpuuuid",
-		"nvidia.com/numa-bind", "nvidia.com/vgpu-mode", "hami.io/device-scoring-weights",
-	},
-	ignoredEnv: []string{"GPU_CORE_UTILIZATION_POLICY", "CUDA_DISABLE_CONTROL"},
+	nodePolicy:       "hami.io/node-scheduler-policy",
+	cardPolicy:       "hami.io/gpu-scheduler-policy",
 }, {
-	name:               v1alpha1.DialectGPUManager,
-	resources:          []corev1.ResourceName{vcudaCore, vcudaMemory},
-	translate:          fromGPUManager,
-	ignoredAnnotations: []string{"tencent.com/vcuda-core-limit"},
+	name:      v1alpha1.DialectGPUManager,
+	resources: []corev1.ResourceName{vcudaCore, vcudaMemory},
+	translate: fromGPUManager,
 }, {
 	name:      v1alpha1.DialectGPUShare,
 	resources: []corev1.ResourceName{aliyunMemory, aliyunCount},
 	translate: fromGPUShare,
 }, {
-	name:               v1alpha1.DialectKAI,
-	scheduler:          "kai-scheduler",
-	annotations:        isKAIAnnotation,
-	translate:          fromKAI,
-	memoryFractions:    true,
-	ignoredAnnotations: []string{"mps"},
-	ignoredLabels:      []string{"kai.scheduler/queue"},
+	name:            v1alpha1.DialectKAI,
+	scheduler:       "kai-scheduler",
+	annotations:     isKAIAnnotation,
+	translate:       fromKAI,
+	memoryFractions: true,
 }}
 
 func (d *dialect) cause(m *mutator) string {
 	return "dialect " + string(d.name) + " of " + m.policy.Dialects.Source
+}
+
+// readsSetting reports whether the dialect translates this annotation of a share pod.
+func (d *dialect) readsSetting(key string) bool {
+	return key != "" && (key == d.models || key == d.nodePolicy || key == d.cardPolicy)
+}
+
+// spreads reports whether the pod asks the dialect's scheduler to spread it, at either level.
+func (d *dialect) spreads(pod *corev1.Pod) bool {
+	return d.nodePolicy != "" && (pod.Annotations[d.nodePolicy] == "spread" || pod.Annotations[d.cardPolicy] == "spread")
+}
+
+// dialectOfResource returns the dialect that reads a resource, or nil.
+func dialectOfResource(name corev1.ResourceName) *dialect {
+	for _, d := range dialects {
+		if slices.Contains(d.resources, name) {
+			return d
+		}
+	}
+	return nil
 }
 
 // resourceOf returns one of the dialect's resources that the container has, or "".
@@ -99,12 +110,16 @@ func (m *mutator) readDialects() {
 			}
 		}
 		if len(keys) > 0 {
-			m.warn("%s was not translated, as no GPUPolicy for this pod lists the dialect %s", keys[0], d.name)
+			m.warnUntranslated(keys[0], d)
 		}
 	}
 	if slices.Contains(m.policy.Dialects.Value, v1alpha1.DialectKAI) {
 		m.prepareKAI()
 	}
+}
+
+func (m *mutator) warnUntranslated(key string, d *dialect) {
+	m.warn("%s was not translated, as no GPUPolicy for this pod lists the dialect %s", key, d.name)
 }
 
 // untranslated returns a dialect that the container uses and policy does not list.
@@ -115,16 +130,6 @@ func (m *mutator) untranslated(c *container) *dialect {
 		}
 	}
 	return nil
-}
-
-func (m *mutator) refuseUntranslated() {
-	for _, c := range m.containers {
-		if d := m.untranslated(c); d != nil {
-			name := d.resourceOf(c)
-			m.refuse(m.resourcePath(c, name), m.amount(c, name),
-				"the pod has a share, and no node offers both shares and this resource: remove it, or list the dialect %s in a GPUPolicy", d.name)
-		}
-	}
 }
 
 func (m *mutator) translate(c *container, nvidia cardCount) []requestedShare {
@@ -164,35 +169,42 @@ func (m *mutator) removeTranslated() {
 	}
 }
 
-// translateAnnotations translates a share pod's card models, and warns of the dialect's settings that have no equivalent.
-func (m *mutator) translateAnnotations() {
+// translateModels translates a share pod's card models.
+func (m *mutator) translateModels() {
 	for _, d := range m.dialects {
-		if models := strings.Trim(m.pod.Annotations[d.models], ", "); d.models != "" && models != "" {
-			if ours, found := m.pod.Annotations[share.ModelsAnnotation]; !found {
-				m.setAnnotation(share.ModelsAnnotation, models, d.cause(m))
-				m.warn("%s now matches whole words: A10 no longer takes an A100", d.models)
-			} else if ours != models {
-				m.warn("annotation %s is ignored, as %s is set", d.models, share.ModelsAnnotation)
-			}
+		// The dialect skips an empty item, which gpuslice refuses.
+		models := strings.Join(slices.DeleteFunc(strings.Split(m.pod.Annotations[d.models], ","), func(model string) bool { return strings.TrimSpace(model) == "" }), ",")
+		if d.models == "" || models == "" {
+			continue
 		}
-		for _, key := range d.spread {
-			if value, found := m.pod.Annotations[key]; found && value != "spread" && value != "binpack" {
+		if ours, found := m.pod.Annotations[share.ModelsAnnotation]; !found {
+			m.setAnnotation(share.ModelsAnnotation, models, d.cause(m))
+			m.warn("%s now matches whole words: A10 no longer takes an A100", d.models)
+		} else if ours != models {
+			m.warn("annotation %s is ignored, as %s is set", d.models, share.ModelsAnnotation)
+		}
+	}
+}
+
+// warnOfLostPolicies names each level at which the pod's profile does not do what its dialect was told. A profile packs or spreads at both.
+func (m *mutator) warnOfLostPolicies() {
+	profile, does := m.pod.Spec.SchedulerName, "binpack"
+	if profile == share.ProfileSpread {
+		does = "spread"
+	}
+	for _, d := range m.dialects {
+		if d.nodePolicy == "" {
+			continue
+		}
+		for _, key := range []string{d.nodePolicy, d.cardPolicy} {
+			switch value, found := m.pod.Annotations[key]; {
+			case !found && key == d.nodePolicy && does == "spread" && d.spreads(m.pod):
+				m.warn("the profile %s spreads over nodes as well as cards, where %s is binpack by default", profile, key)
+			case !found || value == does:
+			case value == "binpack" || value == "spread":
+				m.warn("annotation %s=%s is lost: the pod gets the profile %s, which uses %s for nodes and cards alike", key, value, profile, does)
+			default:
 				m.ignore("annotation " + key + "=" + value)
-			}
-		}
-		for _, key := range m.keysWhere(func(key string) bool { return slices.Contains(d.ignoredAnnotations, key) }) {
-			m.ignore("annotation " + key)
-		}
-		for _, key := range d.ignoredLabels {
-			if _, found := m.pod.Labels[key]; found {
-				m.ignore("label " + key)
-			}
-		}
-		for _, c := range m.containers {
-			for _, v := range c.Env {
-				if slices.Contains(d.ignoredEnv, v.Name) {
-					m.ignore("variable " + v.Name)
-				}
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package mutate
 
 import (
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +22,7 @@ func TestHAMiKeepsItsMeaning(t *testing.T) {
 		"amounts are per card":  {limits: "nvidia.com/gpu: 2, nvidia.com/gpumem: 5k, nvidia.com/gpucores: 30", shares: mainGets("5000 MiB and 30% compute of each of 2 cards")},
 		"a count alone":         {limits: "nvidia.com/gpu: 1", spec: "schedulerName: hami-scheduler", shares: mainGets("100% of a card")},
 		"with a default":        {limits: "nvidia.com/gpu: 1", policy: "share: {default: {gpu: 50%}}", shares: mainGets("50% of a card")},
+		"an empty model":        {limits: "nvidia.com/gpumem: 9", annotations: `nvidia.com/use-gputype: "A10,,T4"`, shares: mainGets("9 MiB of a card"), warning: "whole words"},
 		"a renamed count":       {limits: "nvidia.com/vgpu: 2, nvidia.com/gpumem: 100", shares: mainGets("100 MiB of each of 2 cards")},
 		"memory alone":          {limits: "nvidia.com/gpumem: 3000", shares: mainGets("3000 MiB of a card")},
 		"a percentage":          {limits: "nvidia.com/gpumem-percentage: 40", shares: mainGets("40% memory of a card")},
@@ -45,6 +47,52 @@ func TestHAMiAnnotationsAreTranslated(t *testing.T) {
 	expect(t, "models", []string{"A10", "T4"}, must(share.LimitsOf(pod.Annotations)).Models)
 	expect(t, "scheduler", share.ProfileSpread, pod.Spec.SchedulerName)
 	expect(t, "resources", parse[corev1.ResourceList]("gpuslice.dev/cards: 1"), pod.Spec.Containers[0].Resources.Limits)
+}
+
+func TestAHAMiSchedulerPolicyIsHonouredOrNamed(t *testing.T) {
+	const node, card = "hami.io/node-scheduler-policy", "hami.io/gpu-scheduler-policy"
+	for name, tc := range map[string]struct{ annotations, policy, spec, profile, warning string }{
+		"both spread":           {annotations: node + ": spread, " + card + ": spread", profile: share.ProfileSpread},
+		"both pack":             {annotations: node + ": binpack, " + card + ": binpack", profile: share.ProfilePack},
+		"only cards spread":     {annotations: node + ": binpack, " + card + ": spread", profile: share.ProfileSpread, warning: node + "=binpack is lost"},
+		"only nodes spread":     {annotations: node + ": spread, " + card + ": binpack", profile: share.ProfileSpread, warning: card + "=binpack is lost"},
+		"nodes by default":      {annotations: card + ": spread", profile: share.ProfileSpread, warning: "over nodes as well"},
+		"under policy's":        {annotations: node + ": binpack", policy: "placement: {profile: gpuslice-spread}", profile: share.ProfileSpread, warning: "is lost"},
+		"under the pod's own":   {annotations: node + ": spread", spec: "schedulerName: gpuslice", profile: share.ProfilePack, warning: "=spread is lost"},
+		"a policy that we lack": {annotations: card + ": topology-aware", profile: share.ProfilePack, warning: "no equivalent"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			pod := scenario{
+				annotations: tc.annotations, limits: "nvidia.com/gpumem: 9", spec: tc.spec, policy: "dialects: [hami], " + tc.policy,
+				shares: mainGets("9 MiB of a card"), warning: tc.warning,
+			}.run(t)
+			expect(t, "profile", tc.profile, pod.Spec.SchedulerName)
+		})
+	}
+}
+
+func TestAllOfACardsCoresMeansTheCardToItself(t *testing.T) {
+	const cardMiB = 16000
+	for name, tc := range map[string]struct {
+		limits, policy string
+		limit, booked  int64
+	}{
+		"HAMi, in MiB":            {limits: "nvidia.com/gpucores: 100, nvidia.com/gpumem: 8000", limit: 8000, booked: cardMiB},
+		"HAMi, in percent":        {limits: "nvidia.com/gpucores: 100, nvidia.com/gpumem-percentage: 25", limit: 4000, booked: cardMiB},
+		"gpu-manager":             {limits: "tencent.com/vcuda-core: 100, tencent.com/vcuda-memory: 32", limit: 8192, booked: cardMiB},
+		"not at 99":               {limits: "nvidia.com/gpucores: 99, nvidia.com/gpumem: 8000", limit: 8000, booked: 8000},
+		"not in our own words":    {limits: "gpuslice.dev/compute: 100, gpuslice.dev/memory: 8000Mi", limit: 8000, booked: 8000},
+		"not past a memory's max": {limits: "nvidia.com/gpucores: 100, nvidia.com/gpumem: 8000", policy: "share: {max: {memory: 10Gi}}", limit: 8000, booked: 8000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := scenario{limits: tc.limits, policy: "dialects: [hami, gpu-manager], " + tc.policy}
+			first := s.pass(t, new(parse[corev1.Pod](string(s.raw()))))
+			expect(t, "told of company", tc.policy != "", strings.Contains(strings.Join(first.Warnings, "\n"), "does not get its card to itself"))
+			got, _ := must(share.LimitsOf(s.pass(t, first.Pod).Pod.Annotations)).Share("main")
+			expect(t, "limit", tc.limit, got.LimitOn(cardMiB).MemoryMiB)
+			expect(t, "booked", tc.booked, got.On(cardMiB).MemoryMiB)
+		})
+	}
 }
 
 func TestGPUManagerMemoryHoldsAtAnyNumberOfCores(t *testing.T) {

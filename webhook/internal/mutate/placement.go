@@ -66,7 +66,7 @@ func (m *mutator) setScheduler() {
 	}
 	for _, d := range m.dialects {
 		replaced = replaced || have == d.scheduler
-		if slices.ContainsFunc(d.spread, func(key string) bool { return m.pod.Annotations[key] == "spread" }) {
+		if d.spreads(m.pod) {
 			want, cause = share.ProfileSpread, d.cause(m)
 		}
 	}
@@ -75,7 +75,7 @@ func (m *mutator) setScheduler() {
 			"this scheduler would start the pod with no card: write %s, or list it in a GPUPolicy's placement.replaceSchedulers", want)
 		return
 	}
-	m.pod.Spec.SchedulerName = want
+	m.pod.Spec.SchedulerName, m.replacedScheduler = want, !isDefault
 	if isDefault {
 		m.change(cause, "set schedulerName to %s", want)
 	} else {

@@ -76,6 +76,12 @@ type mutator struct {
 	kaiDefault *container
 	// dialects lists those that policy has turned on.
 	dialects []*dialect
+	// hasRivalResource is true if the pod can run only on another system's nodes, so that policy must give it no share.
+	hasRivalResource bool
+	// replacedScheduler is true if this pass took the pod from a scheduler other than the default.
+	replacedScheduler bool
+	// injected holds the sizes that this pass has given to injectors' sidecars.
+	injected map[containerResource]requestLimit
 	Result
 }
 
@@ -107,6 +113,15 @@ func newMutator(pod *corev1.Pod, root *field.Path, effective *policy.Effective, 
 }
 
 func (m *mutator) admit() {
+	if m.applyRules(); len(m.Refusals) > 0 {
+		return
+	}
+	m.mutateSparkPod()
+	m.addWarnings()
+	m.writeRecords()
+}
+
+func (m *mutator) applyRules() {
 	m.readShares()
 	if len(m.Refusals) > 0 {
 		return
@@ -115,9 +130,6 @@ func (m *mutator) admit() {
 	m.setDeviceAccess()
 	m.place()
 	m.sizeSidecars()
-	m.mutateSparkPod()
-	m.addWarnings()
-	m.writeRecords()
 }
 
 // warnOfDryRun warns of what the dry-run policies would change or refuse.
@@ -137,10 +149,14 @@ func (m *mutator) warnOfDryRun(dryRun Result) {
 }
 
 func (m *mutator) warn(format string, args ...any) {
-	if len(m.Warnings) >= maxMessages {
+	if len(m.Warnings) > maxMessages {
 		return
 	}
-	if warning := oneLine(fmt.Sprintf(format, args...)); !slices.Contains(m.Warnings, warning) {
+	switch warning := oneLine(fmt.Sprintf(format, args...)); {
+	case slices.Contains(m.Warnings, warning):
+	case len(m.Warnings) == maxMessages:
+		m.Warnings = append(m.Warnings, "there are more warnings: mend these to see the rest")
+	default:
 		m.Warnings = append(m.Warnings, warning)
 	}
 }
@@ -174,8 +190,12 @@ func (m *mutator) resourcesPath(c *container) *field.Path {
 
 // keysWhere returns the pod's annotation keys that pass the test, in order.
 func (m *mutator) keysWhere(test func(key string) bool) []string {
+	return keysWhere(m.pod.Annotations, test)
+}
+
+func keysWhere(labelsOrAnnotations map[string]string, test func(key string) bool) []string {
 	var keys []string
-	for key := range m.pod.Annotations {
+	for key := range labelsOrAnnotations {
 		if test(key) {
 			keys = append(keys, key)
 		}

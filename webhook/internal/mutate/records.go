@@ -1,12 +1,15 @@
 package mutate
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"unicode"
 
+	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/gpuslice/gpuslice/api/share"
 )
@@ -84,6 +87,9 @@ func (m *mutator) writeLimits() {
 		if c.requested.Cards > 0 {
 			m.change(c.requested.cause, "container %s: gets %s", c.Name, c.requested.Share)
 		}
+		if c.requested.Exclusive {
+			m.change(c.requested.cause, "container %s: has its cards to itself", c.Name)
+		}
 	}
 	if p := m.policy.MaxMemoryMiB; p.IsSet() {
 		m.change(p.Source, "limited each share to %d MiB", p.Value)
@@ -103,23 +109,38 @@ func (m *mutator) writeLimits() {
 	m.Changes = append(m.Changes, rest...)
 }
 
+// bytesLeft returns how far the pod's annotations may grow, and leave room for all that the
+// extender writes. The chart's admission policy keeps an update from using that room.
+func bytesLeft(pod *corev1.Pod, limits *share.Limits) int {
+	left := apivalidation.TotalAnnotationSizeLimitB
+	for key, value := range pod.Annotations {
+		left -= len(key) + len(value)
+	}
+	if name := pod.Spec.SchedulerName; limits != nil || name == share.ProfilePack || name == share.ProfileSpread {
+		left -= cmp.Or(limits, &share.Limits{}).ReservedAnnotationBytes()
+	}
+	return left
+}
+
+// CheckAnnotationSize refuses a pod whose annotations leave no room for gpuslice's records. limits is nil if it has no share.
+func CheckAnnotationSize(pod *corev1.Pod, limits *share.Limits, root *field.Path) *field.Error {
+	if left := bytesLeft(pod, limits); left < 0 {
+		return field.Invalid(root.Child("metadata", "annotations"), fmt.Sprintf("%d bytes too many", -left),
+			"with those that gpuslice adds now and when it places the pod, the annotations pass Kubernetes' limit of 256 KiB: shorten them")
+	}
+	return nil
+}
+
 // writeChanges appends this pass's changes to the annotation. Earlier lines are
 // kept, not recomputed, because the values that they replaced are gone.
 func (m *mutator) writeChanges() {
-	earlier, found := m.pod.Annotations[share.ChangesAnnotation]
-	if !found && len(m.Changes) == 0 {
-		return
-	}
+	earlier := m.pod.Annotations[share.ChangesAnnotation]
 	delete(m.pod.Annotations, share.ChangesAnnotation)
-	room := apivalidation.TotalAnnotationSizeLimitB
-	for key, value := range m.pod.Annotations {
-		room -= len(key) + len(value)
-	}
-	if room < 0 {
-		m.refuse(m.root.Child("metadata", "annotations"), fmt.Sprintf("%d bytes too many", -room),
-			"with those that gpuslice adds, the annotations pass Kubernetes' limit of 256 KiB: shorten them")
+	if refusal := CheckAnnotationSize(m.pod, m.Limits, m.root); refusal != nil {
+		m.Refusals = append(m.Refusals, refusal)
 		return
 	}
+	room := bytesLeft(m.pod, m.Limits)
 	list := changeList{room: min(room-len(share.ChangesAnnotation), maxChangesSize), seen: map[string]bool{"": true}}
 	for line := range strings.Lines(earlier) {
 		list.add(oneLine(strings.TrimSuffix(line, "\n")))

@@ -42,6 +42,7 @@ type cardCount struct {
 // readShares works out what each container asks for. It changes nothing.
 func (m *mutator) readShares() {
 	m.readDialects()
+	m.hasRivalResource = slices.ContainsFunc(m.containers, func(c *container) bool { return len(c.rivalResources()) > 0 })
 	annotated := m.annotatedRequest()
 	if annotated != (share.Request{}) {
 		m.markAnnotated()
@@ -66,7 +67,7 @@ func (m *mutator) readShares() {
 			"container %s has a share, and no node offers both shares and NVIDIA's whole cards: ask for %s here", shared.Name, share.ResourceCards)
 	}
 	if shared != nil {
-		m.refuseUntranslated()
+		m.refuseRivalResources()
 	}
 }
 
@@ -116,7 +117,10 @@ func (m *mutator) readCardCount(c *container, nvidia cardCount) {
 	case nvidia.text == "":
 	case nvidia.cards == 0:
 		c.requested = requestedShare{cause: "resource " + string(share.ResourceNVIDIA), at: nvidia.at}
-	case m.untranslated(c) != nil:
+	case m.untranslated(c) != nil || m.hasRivalResource:
+		c.wholeCards = true
+	case fallback.IsSet() && m.limitRangeNeedsCards():
+		m.warn("the default share of %s is not applied, as a LimitRange requires %s of each container: remove that resource from the LimitRange", fallback.Source, share.ResourceNVIDIA)
 		c.wholeCards = true
 	case fallback.IsSet():
 		s, err := withCards(fallback.Value, nvidia.text).Share()

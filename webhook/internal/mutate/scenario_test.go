@@ -22,7 +22,9 @@ type scenario struct {
 	// limits is for the container "main", which is the only one unless spec lists containers.
 	limits, spec string
 	policy       string
-	handOver     v1alpha1.HandOver
+	// limitRange lists the items of the namespace's LimitRanges.
+	limitRange string
+	handOver   v1alpha1.HandOver
 
 	// shares describes the share of each container that has one.
 	shares map[string]string
@@ -65,12 +67,19 @@ func (s scenario) raw() []byte {
 
 func (s scenario) pass(t *testing.T, pod *corev1.Pod) Result {
 	t.Helper()
+	return Pod(pod, nil, s.effective(t, pod), HandOver{Mode: s.handOver, RuntimeClassName: "nvidia"})
+}
+
+func (s scenario) effective(t *testing.T, pod *corev1.Pod) *policy.Effective {
+	t.Helper()
 	object := parse[v1alpha1.GPUPolicy]("{metadata: {name: p}, spec: {" + s.policy + "}}")
 	compiled := policy.Compile(&object)
 	if len(compiled.Problems()) > 0 {
 		t.Fatal(compiled.Problems())
 	}
-	return Pod(pod, nil, policy.NewSet(compiled).For(pod.Labels), HandOver{Mode: s.handOver, RuntimeClassName: "nvidia"})
+	effective := policy.NewSet(compiled).For(pod.Labels)
+	effective.LimitRanges = parse[[]corev1.LimitRangeItem]("[" + s.limitRange + "]")
+	return effective
 }
 
 // run admits the pod, and checks what the scenario expects and what holds for

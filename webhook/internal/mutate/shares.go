@@ -39,7 +39,7 @@ func (m *mutator) writeShares() {
 	if len(limits.Containers) == 0 {
 		return
 	}
-	m.translateAnnotations()
+	m.translateModels()
 	limits.Models = m.models()
 	limits.Ceiling = share.Ceiling{MemoryMiB: m.policy.MaxMemoryMiB.Value, MemoryFraction: m.policy.MaxFraction.Value, Models: m.policy.Models.Value}
 	limits.Enforcement.Memory, limits.Enforcement.Compute = m.policy.MemoryAction.Value, m.policy.ComputeAction.Value
@@ -126,7 +126,7 @@ func (m *mutator) exactShare(c *container, nvidia cardCount) requestedShare {
 // The exact annotation must give no more, such as memory that no quota counts.
 func (m *mutator) isRequestable(s share.Share) bool {
 	tiny := func(f share.Fraction) bool { return !f.IsZero() && f.Of(100) == 0 }
-	if tiny(s.Compute) || tiny(s.MemoryFraction) {
+	if tiny(s.Compute) || tiny(s.MemoryFraction) || s.Exclusive && s.Compute != percent(100) {
 		return false
 	}
 	return s.MemoryMiB > 0 || s.MemoryFraction == s.Compute ||
@@ -147,6 +147,13 @@ func (m *mutator) models() []string {
 	if len(models) > most || slices.ContainsFunc(models, func(model string) bool { return !policy.IsModel(model) }) {
 		m.refuse(m.annotationPath(share.ModelsAnnotation), text, `write 1 to %d models with commas between them, such as "A10,T4"`, most)
 		return nil
+	}
+	for _, model := range models {
+		if fix := policy.ModelOperator(model); fix != "" {
+			m.refuse(m.annotationPath(share.ModelsAnnotation), model, "%s", fix)
+		} else if strings.ContainsAny(model, "*?") {
+			m.warn("%s takes no wildcard: %s matches only a card whose name has these whole words", share.ModelsAnnotation, model)
+		}
 	}
 	allowed := m.policy.Models
 	if !slices.ContainsFunc(models, func(model string) bool {

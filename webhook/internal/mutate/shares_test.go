@@ -131,16 +131,42 @@ func TestALaterPassRepairsWhatAnotherWebhookDid(t *testing.T) {
 	}
 }
 
-func TestVLLMIsWarnedOfTakingMoreThanItsShare(t *testing.T) {
-	vLLM := func(container, warning string) scenario {
+func TestAModelServerIsWarnedOfTakingMoreThanItsShare(t *testing.T) {
+	server := func(container, warning string) scenario {
 		return scenario{annotations: "gpuslice.dev/gpu: 30%", spec: "containers: [{name: main, " + container + "}]", shares: mainGets("30% of a card"), warning: warning}
 	}
-	const fix = "$(GPUSLICE_MEMORY_FRACTION)"
+	const fix, tgi = "$(GPUSLICE_MEMORY_FRACTION)", "image: ghcr.io/huggingface/text-generation-inference"
 	runScenarios(t, map[string]scenario{
-		"by its flag":      vLLM(`args: [--gpu-memory-utilization, "0.95"]`, fix),
-		"in a shell line":  vLLM(`command: [sh, -c, "serve --gpu_memory_utilization=0.31 --port 1"]`, fix),
-		"by its default":   vLLM("image: vllm/vllm-openai", fix),
-		"within the share": vLLM("image: vllm/vllm-openai, args: [--gpu-memory-utilization=0.3]", ""),
-		"by our variable":  vLLM(`image: vllm/vllm-openai, args: ["--gpu-memory-utilization=`+fix+`"]`, ""),
+		"by its flag":        server(`args: [--gpu-memory-utilization, "0.95"]`, fix),
+		"in a shell line":    server(`command: [sh, -c, "serve --gpu_memory_utilization=0.31 --port 1"]`, fix),
+		"by its default":     server("image: vllm/vllm-openai", fix),
+		"beside a like word": server("image: vllm/vllm-openai, args: [--log-utilization]", fix),
+		"within the share":   server("image: vllm/vllm-openai, args: [--gpu-memory-utilization=0.3]", ""),
+		"by our variable":    server(`image: vllm/vllm-openai, args: ["--gpu-memory-utilization=`+fix+`"]`, ""),
+		"TGI":                server(tgi, "TGI takes all of the card by default: write --cuda-memory-fraction="+fix),
+		"TGI's variable":     server(tgi+`, env: [{name: CUDA_MEMORY_FRACTION, value: "0.5"}]`, "TGI would take 0.5"),
+		"TGI within it":      server(tgi+`, env: [{name: CUDA_MEMORY_FRACTION, value: "0.3"}]`, ""),
+		"LoRAX":              server(`image: predibase/lorax, args: [--cuda-memory-fraction, "0.9"]`, "LoRAX would take 0.9"),
+		"SGLang":             server("command: [python3, -m, sglang.launch_server]", "--mem-fraction-static="+fix),
+		"LMDeploy":           server("image: openmmlab/lmdeploy", "--cache-max-entry-count below"),
+		"TensorRT-LLM":       server(`command: [trtllm-serve, --kv_cache_free_gpu_memory_fraction, "0.8"]`, "TensorRT-LLM would take 0.8"),
+		"another program":    server("image: pytorch/pytorch", ""),
+	})
+}
+
+func TestAModelWithAnOperatorIsRefused(t *testing.T) {
+	const exclude = "nvidia.com/gpu.product and the operator NotIn"
+	for models, refusal := range map[string]string{
+		"!T4": exclude, "A10, !T4": exclude, "-T4": exclude, "^T4": exclude, "not T4": exclude, "!=T4": exclude,
+		">=A100": "no order", "A100+": "no order", "A10|T4": "apart", "A10;T4": "apart", "A10 or T4": "apart", "A10/T4": "apart",
+		"NVIDIA-Tesla T4": "", "A100-SXM4-80GB": "", "Quadro RTX 6000/8000": "", "Orin (nvgpu)": "",
+	} {
+		t.Run(models, func(t *testing.T) {
+			scenario{annotations: quarter + `, gpuslice.dev/models: "` + models + `"`, shares: mainGets("25% of a card"), refusal: refusal}.run(t)
+		})
+	}
+	runScenarios(t, map[string]scenario{
+		"a wildcard is warned of": {annotations: quarter + `, gpuslice.dev/models: "A1*"`, shares: mainGets("25% of a card"), warning: "no wildcard"},
+		"a stored policy applies": {annotations: quarter, policy: `placement: {models: ["!T4"]}`, shares: mainGets("25% of a card"), warning: "cannot be negated"},
 	})
 }

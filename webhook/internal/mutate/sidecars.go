@@ -79,6 +79,9 @@ func applyDefaults(user, fallback requestLimit, size *policy.Size) (result reque
 	return result, capped
 }
 
+// injectorAnnotationBytes is more than the annotations that size one injector's sidecar take.
+const injectorAnnotationBytes = 512
+
 // containerResource names one resource of one container.
 type containerResource struct {
 	container string
@@ -88,12 +91,17 @@ type containerResource struct {
 // sizeSidecars applies policy's sidecars. An injector's sidecar is sized both by
 // annotation and in place, so it comes out the same whichever webhook runs first.
 func (m *mutator) sizeSidecars() {
+	m.injected = map[containerResource]requestLimit{}
 	injected := map[containerResource]bool{}
 	for _, in := range injectors {
 		if !in.active(m) {
 			continue
 		}
-		sizes, _ := m.policy.Sidecar(in.containers[0])
+		sizes, found := m.sizesOf(in.containers[0])
+		if found && bytesLeft(m.pod, m.Limits)+len(m.pod.Annotations[share.ChangesAnnotation]) < injectorAnnotationBytes {
+			m.warn("%s is not sized through annotations, as the pod's are close to Kubernetes' limit of 256 KiB", in.containers[0])
+			continue
+		}
 		// Where one annotation drops all of the injector's defaults, sizing one resource means writing all.
 		forced := ""
 		for i, k := range in.annotations {
@@ -111,7 +119,7 @@ func (m *mutator) sizeSidecars() {
 		}
 	}
 	for _, c := range m.containers {
-		sizes, found := m.policy.Sidecar(c.Name)
+		sizes, found := m.sizesOf(c.Name)
 		for i, name := range policy.SidecarResources {
 			if found && sizes[i].Source() != "" && !injected[containerResource{c.Name, name}] {
 				m.sizeContainer(c, name, &sizes[i])
@@ -128,10 +136,7 @@ func (m *mutator) sizeContainer(c *container, name corev1.ResourceName, size *po
 	if !m.withinMax(c.Name, user, size, locate) || limited(user.limit) || m.skipForPodResources(c.Name, name) {
 		return
 	}
-	result, capped := applyDefaults(user, requestLimit{}, size)
-	if capped {
-		m.warnCapped(c.Name, name, size)
-	}
+	result, capped := m.sizeFor(c.Name, name, user, requestLimit{}, size)
 	if user.limit == nil || capped {
 		m.resize(c, name, result, size.Source())
 	}
@@ -157,10 +162,8 @@ func (m *mutator) sizeInjected(in *injector, k sizeAnnotations, name corev1.Reso
 	if len(m.Refusals) > refusals || !m.withinMax(sidecar, user, size, locate) || m.skipForPodResources(sidecar, name) {
 		return
 	}
-	result, capped := applyDefaults(user, in.fallback(k, user, present), size)
-	if capped {
-		m.warnCapped(sidecar, name, size)
-	}
+	result, _ := m.sizeFor(sidecar, name, user, in.fallback(k, user, present), size)
+	m.injected[containerResource{sidecar, name}] = result
 	if result.limit == nil && in.requestSetsLimit {
 		result.limit = &resource.Quantity{}
 	}
@@ -173,14 +176,8 @@ func (m *mutator) sizeInjected(in *injector, k sizeAnnotations, name corev1.Reso
 	}
 }
 
-func requestLimitOf(c *container, name corev1.ResourceName) (p requestLimit) {
-	if q, found := c.Resources.Requests[name]; found {
-		p.request = &q
-	}
-	if q, found := c.Resources.Limits[name]; found {
-		p.limit = &q
-	}
-	return p
+func requestLimitOf(c *container, name corev1.ResourceName) requestLimit {
+	return requestLimit{amountOf(c.Resources.Requests, name), amountOf(c.Resources.Limits, name)}
 }
 
 // annotatedQuantity reads an injector's annotation. Empty text, which is Vault's "leave it out", is zero.
@@ -212,10 +209,6 @@ func (m *mutator) withinMax(name string, user requestLimit, size *policy.Size, l
 		return !past
 	}
 	return within(user.limit, "limits") && within(user.request, "requests")
-}
-
-func (m *mutator) warnCapped(container string, name corev1.ResourceName, size *policy.Size) {
-	m.warn("%s would have no %s limit, so it gets the max of %s, which is %s", container, name, size.Max.Source, valueOf(size.Max))
 }
 
 // hasPodLevelResources reports whether spec.resources budgets the resource. The containers'

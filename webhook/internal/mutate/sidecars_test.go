@@ -111,3 +111,38 @@ func TestASidecarThatIsAlreadyThere(t *testing.T) {
 		})
 	}
 }
+
+func TestPolicysSizesStayWithinALimitRange(t *testing.T) {
+	const adjusted = "LimitRange does not allow"
+	for name, tc := range map[string]struct{ rule, limitRange, annotations, want, warning string }{
+		"a lone limit":             {rule: "limits: {memory: 256Mi}", limitRange: "type: Container, min: {memory: 16Mi}", want: "request 16Mi, limit 256Mi"},
+		"a lone max":               {rule: "max: {memory: 256Mi}", limitRange: "type: Container, min: {memory: 16Mi}", want: "request 16Mi, limit 256Mi", warning: "gets the max"},
+		"a request below the min":  {rule: "requests: {memory: 8Mi}", limitRange: "type: Container, min: {memory: 16Mi}", want: "request 16Mi, no limit", warning: adjusted},
+		"a max below the min":      {rule: "max: {memory: 8Mi}", limitRange: "type: Container, min: {memory: 16Mi}", want: "request 16Mi, limit 16Mi", warning: "applies instead"},
+		"a limit past the max":     {rule: "requests: {memory: 2Gi}, limits: {memory: 4Gi}", limitRange: "type: Container, max: {memory: 1Gi}", want: "request 1Gi, limit 1Gi", warning: adjusted},
+		"a request past a default": {rule: "requests: {memory: 2Gi}", limitRange: "type: Container, default: {memory: 1Gi}", want: "request 2Gi, limit 2Gi"},
+		"a ratio":                  {rule: "limits: {memory: 300Mi}", limitRange: "type: Container, maxLimitRequestRatio: {memory: 4}", want: "request 75Mi, limit 300Mi"},
+		"a ratio and a user's request": {
+			rule: "limits: {memory: 1Gi}", limitRange: "type: Container, maxLimitRequestRatio: {memory: 2}",
+			annotations: "config.linkerd.io/proxy-memory-request: 100Mi", want: "request 100Mi, limit 200Mi", warning: adjusted,
+		},
+		"the pod's max": {rule: "requests: {memory: 1Mi}, limits: {memory: 4Gi}", limitRange: "type: Pod, max: {memory: 3Gi}", want: "request 1Mi, limit 2Gi", warning: adjusted},
+		"a full pod":    {rule: "limits: {memory: 4Gi}", limitRange: "type: Pod, max: {memory: 1Gi}", want: "no request, no limit", warning: "take all"},
+		"a volume's":    {rule: "limits: {memory: 1Gi}", limitRange: "type: PersistentVolumeClaim, min: {storage: 1Gi}", want: "request 0, limit 1Gi"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			pod := scenario{
+				annotations: tc.annotations, spec: "containers: [{name: main, resources: {limits: {memory: 1Gi}}}, {name: linkerd-proxy}]",
+				policy: "sidecars: [{name: linkerd-proxy, " + tc.rule + "}]", limitRange: "{" + tc.limitRange + "}", warning: tc.warning,
+			}.run(t)
+			expect(t, "memory", tc.want, requestLimitOf(&container{Container: &pod.Spec.Containers[1]}, corev1.ResourceMemory).String())
+		})
+	}
+}
+
+func TestADefaultShareGivesWayToALimitRangeOnWholeCards(t *testing.T) {
+	scenario{
+		limits: "nvidia.com/gpu: 1", policy: "share: {default: {gpu: 50%}}",
+		limitRange: "{type: Container, max: {nvidia.com/gpu: 2}}", warning: "a LimitRange requires nvidia.com/gpu",
+	}.run(t)
+}

@@ -101,8 +101,20 @@ func fromHAMi(m *mutator, c *container, nvidia cardCount) requestedShare {
 			m.warn("container %s: %s alone takes all of the card's memory, as in HAMi: add %s to share the card", c.Name, hamiCores, hamiMemory)
 		}
 	}
+	m.keepCardsExclusive(c, &a.Share)
 	m.requireCount(a, nvidia)
 	return a
+}
+
+// keepCardsExclusive gives a container with all of the compute its cards to itself, as HAMi and gpu-manager do.
+func (m *mutator) keepCardsExclusive(c *container, s *share.Share) {
+	switch ceiling := m.policy.MaxMemoryMiB; {
+	case s.Compute != percent(100) || s.MemoryFraction == percent(100):
+	case ceiling.IsSet():
+		m.warn("container %s does not get its card to itself, as that would book memory past share.max of %s: shares with no compute can join it", c.Name, ceiling.Source)
+	default:
+		s.Exclusive = true
+	}
 }
 
 // fromGPUManager reads gpu-manager's resources. Unlike gpu-manager, it keeps the memory limit at 100 cores and above.
@@ -130,6 +142,7 @@ func fromGPUManager(m *mutator, c *container, nvidia cardCount) requestedShare {
 			m.warn("container %s is held to its %d MiB, which gpu-manager ignores at 100 cores or more", c.Name, blocks.value*blockMiB)
 		}
 	}
+	m.keepCardsExclusive(c, &a.Share)
 	m.requireCount(a, nvidia)
 	return a
 }

@@ -1,24 +1,18 @@
 package mutate
 
 import (
-	"cmp"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/webhook/internal/policy"
 )
 
-var (
-	// requestAnnotations lists the annotations of our domain that users write.
-	requestAnnotations = []string{
-		share.GPUAnnotation, string(share.ResourceMemory), string(share.ResourceCompute), string(share.ResourceCards),
-		share.ContainerAnnotation, share.ModelsAnnotation,
-	}
-
-	vLLMFlag = regexp.MustCompile(`--gpu[-_]memory[-_]utilization[=\s]+["']?(\S*?)["']?(\s|$)`)
-)
+// requestAnnotations lists the annotations of our domain that users write.
+var requestAnnotations = []string{
+	share.GPUAnnotation, string(share.ResourceMemory), string(share.ResourceCompute), string(share.ResourceCards),
+	share.ContainerAnnotation, share.ModelsAnnotation,
+}
 
 // ShareKeys returns those keys of a map that have a meaning as a pod's share annotations.
 func ShareKeys(labelsOrAnnotations map[string]string) []string {
@@ -38,7 +32,18 @@ func (m *mutator) addWarnings() {
 	}
 	if m.Limits == nil {
 		m.warnWithoutShare()
-		return
+	} else {
+		m.warnWithShare()
+	}
+	m.warnOfUnread()
+}
+
+func (m *mutator) warnWithShare() {
+	m.warnOfLostPolicies()
+	for _, model := range m.policy.Models.Value {
+		if fix := policy.ModelOperator(model); fix != "" {
+			m.warn("%s lists the model %s, and %s", m.policy.Models.Source, model, fix)
+		}
 	}
 	if _, named := m.pod.Annotations[share.ContainerAnnotation]; named && !m.anyAnnotated() {
 		m.warn("annotation %s has no effect, as no annotation asks for a share", share.ContainerAnnotation)
@@ -48,7 +53,7 @@ func (m *mutator) addWarnings() {
 			m.warn("container %s is privileged, so it can open every card of its node", c.Name)
 		}
 		if c.requested.Cards > 0 && c.requested.MemoryFraction != percent(100) {
-			m.warnOfVLLM(c)
+			m.warnOfServer(c)
 		}
 	}
 }
@@ -67,28 +72,7 @@ func (m *mutator) warnWithoutShare() {
 			m.warn("annotation %s has no effect, as the pod has no share", key)
 		}
 	}
-	if source := cmp.Or(m.policy.MaxCards.Source, m.policy.MaxMemoryMiB.Source, m.policy.MaxCompute.Source, m.policy.MaxFraction.Source); m.GPU && source != "" {
+	if source := m.policy.MaxSource(); m.GPU && source != "" {
 		m.warn("the pod takes whole cards from NVIDIA's device plugin, to which share.max of %s does not apply", source)
-	}
-}
-
-// warnOfVLLM warns if vLLM, which sizes itself by the whole card, would take more than the share.
-func (m *mutator) warnOfVLLM(c *container) {
-	line := strings.Join(slices.Concat(c.Command, c.Args), " ")
-	const fix = "write --gpu-memory-utilization=$(" + memoryFractionEnv + ")"
-	if !strings.Contains(line, "utilization") {
-		if strings.Contains(c.Image, "vllm") || strings.Contains(line, "vllm") {
-			m.warn("container %s has %s, and vLLM takes 90%% of the card by default: %s", c.Name, c.requested.Share, fix)
-		}
-		return
-	}
-	match := vLLMFlag.FindStringSubmatch(line)
-	if match == nil {
-		return
-	}
-	const parts = 1_000_000
-	// A share in MiB has no fraction to compare with until the card is known.
-	if taken, err := strconv.ParseFloat(match[1], 64); err == nil && taken*parts > float64(c.requested.MemoryFraction.Of(parts))+0.5 {
-		m.warn("container %s has %s, and vLLM would take %s of the whole card: %s", c.Name, c.requested.Share, match[1], fix)
 	}
 }

@@ -29,7 +29,12 @@ type Policy struct {
 	// fields lists the fields that the policy sets.
 	fields   []string
 	problems field.ErrorList
+	// mistakes do not make a stored policy invalid, as that would lift its ceilings.
+	mistakes field.ErrorList
 }
+
+// Refusals returns why the policy must not be written as it is.
+func (p *Policy) Refusals() field.ErrorList { return slices.Concat(p.problems, p.mistakes) }
 
 // Problems returns what makes the policy invalid. An invalid policy is never applied.
 func (p *Policy) Problems() field.ErrorList { return p.problems }

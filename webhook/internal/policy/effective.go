@@ -55,6 +55,9 @@ type Effective struct {
 
 	sidecars []*sidecarRule
 
+	// LimitRanges holds the items of the namespace's LimitRanges, within which policy's sizes must stay.
+	LimitRanges []corev1.LimitRangeItem
+
 	// Ignored names the invalid policies that may have been meant for the pod.
 	Ignored []string
 	// DryRun is what would apply if the dry-run policies were in force. It is nil if there are none.
@@ -90,6 +93,23 @@ func (e *Effective) DefaultShare(sparkRole string) Setting[share.Request] {
 		return e.executorShare
 	}
 	return e.defaultShare
+}
+
+// MaxSource names a policy that sets a part of share.max. It is empty if none does.
+func (e *Effective) MaxSource() string {
+	return cmp.Or(e.MaxCards.Source, e.MaxMemoryMiB.Source, e.MaxCompute.Source, e.MaxFraction.Source)
+}
+
+// GovernsShares reports whether policy gives, bounds or translates shares.
+func (e *Effective) GovernsShares() bool {
+	return cmp.Or(e.MaxSource(), e.defaultShare.Source, e.Dialects.Source) != ""
+}
+
+// WithoutCeilings returns a copy that has no share.max.
+func (e *Effective) WithoutCeilings() *Effective {
+	c := *e
+	c.MaxCards, c.MaxMemoryMiB, c.MaxCompute, c.MaxFraction = Setting[int64]{}, Setting[int64]{}, Setting[int64]{}, Setting[share.Fraction]{}
+	return &c
 }
 
 // Replaces reports whether replaceSchedulers lists the scheduler.

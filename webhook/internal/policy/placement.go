@@ -2,7 +2,6 @@ package policy
 
 import (
 	"fmt"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -29,6 +28,8 @@ func (p *Policy) compilePlacement(placement *v1alpha1.Placement, at *field.Path)
 	for i, model := range placement.Models {
 		if !IsModel(model) {
 			p.invalid(at.Child("models").Index(i), model, "write one model, such as A10")
+		} else if fix := ModelOperator(model); fix != "" {
+			p.mistakes = append(p.mistakes, field.Invalid(at.Child("models").Index(i), model, fix))
 		}
 	}
 	p.settings.Tolerations = setList(p, at.Child("tolerations"), placement.Tolerations)
@@ -102,9 +103,4 @@ func (p *Policy) checkTerm(term corev1.NodeSelectorTerm, at *field.Path) {
 			}
 		}
 	}
-}
-
-// IsModel reports whether the text can name one model of card.
-func IsModel(text string) bool {
-	return len(text) <= 64 && !strings.Contains(text, ",") && share.MatchesModel([]string{text}, text)
 }

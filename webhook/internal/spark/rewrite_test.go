@@ -113,6 +113,23 @@ func TestRewrite(t *testing.T) {
 	}
 }
 
+func TestATemplateIsAddedOnlyWhereTheOperatorAcceptsOne(t *testing.T) {
+	for version, accepted := range map[string]bool{
+		"3.0.0": true, "3": true, "v3.5": true, "4.1.2": true, "3.5.1-amzn-0": true, "3.0.0+build": true,
+		"": false, "3.5.1.1": false, "3.0.0-amzn-0": false, "3.5-amzn": false, "03.5.1": false, "3.x": false, "2.4.8": false,
+	} {
+		stored := admitted(t, "{}", manifest(t, kubeflow+`{sparkVersion: "`+version+`", executor: {`+halfCard+`}}`), nil)
+		if added := nestedMap(stored, "spec", "executor", "template") != nil; added != accepted {
+			t.Errorf("for the version %q, a template was added: %t", version, added)
+		}
+	}
+}
+
+func TestAReplacedBatchSchedulerIsWarnedOf(t *testing.T) {
+	_, response := submit(t, "{placement: {replaceSchedulers: [volcano]}}", manifest(t, kubeflow+`{batchScheduler: volcano, executor: {`+halfCard+`}}`), nil)
+	expectMessages(t, response.Warnings, []string{"outside the gang and the queue"})
+}
+
 func refusals(response admit.Response) []string {
 	var texts []string
 	for _, refusal := range response.Refusals {

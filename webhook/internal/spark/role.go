@@ -3,9 +3,9 @@ package spark
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"strings"
 
+	"golang.org/x/mod/semver"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -81,10 +81,10 @@ func (r *role) whyNoTemplate() string {
 	if r.app.request.CRDPrunesTemplates {
 		return "its CRD is too old to hold a template"
 	}
-	version, _ := r.app.spec["sparkVersion"].(string)
-	major, _, _ := strings.Cut(strings.TrimPrefix(version, "v"), ".")
-	if n, _ := strconv.Atoi(major); version != "" && n < 3 {
-		return "a template needs a sparkVersion of 3 or later"
+	// This is the comparison of kubeflow's operator, in which what is no semantic version ranks
+	// lowest. An application with no version at all is Apache's, or is refused by its CRD.
+	if version, found := r.app.spec["sparkVersion"].(string); found && semver.Compare("v"+strings.TrimPrefix(version, "v"), "v3.0.0") < 0 {
+		return "a template needs a sparkVersion of 3.0.0 or later, written as a semantic version"
 	}
 	return ""
 }
@@ -118,12 +118,15 @@ func (r *role) admit() {
 	if r.predict(); r.predicted == nil {
 		return
 	}
-	r.policy = r.app.request.Policies.For(r.predicted.Labels)
+	r.policy = r.app.request.PolicyFor(r.predicted.Labels)
 	r.admitted = mutate.Pod(r.predicted, r.templatePath(), r.policy, r.app.request.HandOver)
 	for _, warning := range r.admitted.Warnings {
 		r.app.warnf("%s: %s", r.name, warning)
 	}
 	if len(r.admitted.Refusals) == 0 {
+		if name := r.app.batchScheduler(); name != "" && name != r.admitted.Pod.Spec.SchedulerName {
+			r.app.warnf("%s: its share is placed by gpuslice, outside the gang and the queue of the batchScheduler %.64q", r.name, name)
+		}
 		return
 	}
 	slices.Reverse(r.origins)

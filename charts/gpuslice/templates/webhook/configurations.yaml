@@ -10,10 +10,15 @@ webhooks:
   failurePolicy: Ignore
   reinvocationPolicy: IfNeeded
   rules:
-  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods]}
   - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
   matchConditions:
   - {{ include "gpuslice.webhook.notMirror" . | nindent 4 | trim }}
+  # Applying a pod's manifest again brings back what admission replaced.
+  - name: new-or-reapplied
+    expression: >-
+      oldObject == null || request.?subResource.orValue('') != '' ||
+      'gpuslice.dev/changes' in oldObject.metadata.?annotations.orValue({}) && object.spec != oldObject.spec
 {{ include "gpuslice.spark.mutating" . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

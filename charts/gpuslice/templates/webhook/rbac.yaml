@@ -35,6 +35,7 @@ metadata:
     {{- include "gpuslice.labels" $component | nindent 4 }}
 rules:
 - {apiGroups: [gpuslice.dev], resources: [gpupolicies], verbs: [list, watch]}
+- {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
 - {apiGroups: [gpuslice.dev], resources: [gpupolicies/status], verbs: [update]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
