@@ -137,7 +137,7 @@ func (s *server) settleNext(ctx context.Context) bool {
 	}
 	defer s.unsettled.Done(reservation)
 	if s.ledger.Assumed(reservation.Pod.UID) == reservation {
-		if _, err := patchStatus(ctx, s.client, bump(reservation.Pod.NamespacedName)); err == nil {
+		if err := bumpVersion(ctx, s.client, reservation.Pod.NamespacedName); err == nil {
 			s.metrics.writes.WithLabelValues(settleKind).Inc()
 		} else if !apierrors.IsNotFound(err) {
 			log.FromContext(ctx).Error(err, "Could not settle a Binding whose outcome is unknown, and will try again")

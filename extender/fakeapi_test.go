@@ -10,10 +10,12 @@ import (
 	"net/http/httptest"
 	"sync"
 	"testing"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -38,6 +40,9 @@ const (
 	createLease = "POST /apis/coordination.k8s.io/v1/namespaces/system/leases"
 	updateLease = "PUT /apis/coordination.k8s.io/v1/namespaces/system/leases/lease"
 )
+
+// refusesWrites labels a pod that a policy keeps from being patched.
+const refusesWrites = "refuses-writes"
 
 var (
 	podResource   = corev1.Resource("pods")
@@ -124,7 +129,7 @@ func (api *fakeAPI) count(pattern string) int {
 
 func (api *fakeAPI) listPods(r *http.Request, _ []byte) (runtime.Object, error) {
 	selector, err := fields.ParseSelector(r.URL.Query().Get("fieldSelector"))
-	list := &corev1.PodList{}
+	list := &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: api.version.String()}}
 	for _, pod := range api.pods {
 		if err == nil && selector.Matches(fields.Set{"spec.nodeName": pod.Spec.NodeName, "status.phase": string(pod.Status.Phase)}) {
 			list.Items = append(list.Items, *pod)
@@ -152,7 +157,9 @@ func (api *fakeAPI) patchPod(r *http.Request, patch []byte) (runtime.Object, err
 		return nil, apierrors.NewBadRequest(err.Error())
 	case pod.ResourceVersion != old.ResourceVersion:
 		return nil, apierrors.NewConflict(podResource, pod.Name, errors.New("the object has been modified"))
-	case pod.UID != old.UID:
+	case pod.Labels[refusesWrites] != "":
+		return nil, apierrors.NewForbidden(podResource, pod.Name, errors.New("by a policy"))
+	case pod.UID != old.UID, apivalidation.ValidateAnnotationsSize(pod.Annotations) != nil:
 		return nil, apierrors.NewInvalid(corev1.SchemeGroupVersion.WithKind("Pod").GroupKind(), pod.Name, nil)
 	}
 	api.store(pod)
@@ -261,7 +268,7 @@ func (api *fakeAPI) newExtender() *testExtender {
 		api.t.Fatal(err)
 	}
 	api.t.Cleanup(s.unsettled.ShutDown)
-	s.fence.reads = flowcontrol.NewFakeAlwaysRateLimiter()
+	s.fence.writes, s.fence.grace = flowcontrol.NewFakeAlwaysRateLimiter(), 50*time.Millisecond
 	addNode(s.ledger, "n", 1)
 	e := &testExtender{server: s, api: api}
 	api.extenders = append(api.extenders, e)
@@ -281,7 +288,7 @@ func (e *testExtender) pauseWatch(paused bool) {
 	e.deliver()
 }
 
-// takeOver makes the extender the holder of the Lease. Some share pod must be waiting.
+// takeOver makes the extender the holder of the Lease.
 func (e *testExtender) takeOver() *term {
 	term, err := e.fence.acquire(e.api.t.Context())
 	if err != nil {

@@ -3,10 +3,12 @@ package extender
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -19,7 +21,7 @@ func briefly(t *testing.T) context.Context {
 	return ctx
 }
 
-func TestATakeoverBumpsOnlyThePodsThatMayBeBinding(t *testing.T) {
+func TestATakeoverWithoutARecordBumpsOnlyThePodsThatMayBeBinding(t *testing.T) {
 	api := newFakeAPI(t)
 	e := api.newExtender()
 	api.putPod("waiting")
@@ -36,7 +38,7 @@ func TestATakeoverBumpsOnlyThePodsThatMayBeBinding(t *testing.T) {
 }
 
 func TestATakeoverThatFailsGivesNoRightToBind(t *testing.T) {
-	for _, request := range []string{getLease, createLease, listPods, patchPod} {
+	for _, request := range []string{getLease, createLease, listPods, updateLease} {
 		t.Run(request, func(t *testing.T) {
 			api := newFakeAPI(t)
 			e := api.newExtender()
@@ -52,9 +54,48 @@ func TestATakeoverThatFailsGivesNoRightToBind(t *testing.T) {
 	}
 }
 
-func TestWithNoWaitingPodThereIsNoTakeover(t *testing.T) {
-	if _, err := newFakeAPI(t).newExtender().fence.acquire(t.Context()); !errors.Is(err, errNoWaitingPods) {
-		t.Errorf("got %v", err)
+func TestATakeoverFromAHolderThatKeptARecordWritesToNoPod(t *testing.T) {
+	api := newFakeAPI(t)
+	old, next := api.newExtender(), api.newExtender()
+	old.takeOver()
+	api.putPod("waiting")
+	if next.takeOver(); api.count(patchPod) > 0 {
+		t.Errorf("%d pods were patched", api.count(patchPod))
+	}
+}
+
+func TestARecordThatCannotBeTrustedIsNotUsed(t *testing.T) {
+	for name, spoil := range map[string]func(*coordinationv1.Lease){
+		"an earlier release has held the Lease since": func(l *coordinationv1.Lease) { l.Spec.HolderIdentity = new("earlier") },
+		"it cannot be read":                           func(l *coordinationv1.Lease) { l.Annotations[inFlightAnnotation] = "{" },
+		"it is from another cluster": func(l *coordinationv1.Lease) {
+			l.Annotations[inFlightAnnotation] = fmt.Sprintf(`{"holder":%q,"settled":9999}`, holderOf(l))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			api := newFakeAPI(t)
+			old, next := api.newExtender(), api.newExtender()
+			old.takeOver()
+			api.putPod("waiting")
+			spoil(api.lease)
+			if next.takeOver(); api.count(patchPod) != 1 {
+				t.Errorf("%d pods were patched, want the waiting one", api.count(patchPod))
+			}
+		})
+	}
+}
+
+func TestNoPodsRefusalOfAWriteStopsATakeoverWithoutARecord(t *testing.T) {
+	api := newFakeAPI(t)
+	e := api.newExtender()
+	api.putPod("stubborn", func(pod *corev1.Pod) { pod.Labels = map[string]string{refusesWrites: "true"} })
+	api.putPod("full", func(pod *corev1.Pod) {
+		pod.Annotations["note"] = strings.Repeat("x", 256<<10-20-len(share.LimitsAnnotation+pod.Annotations[share.LimitsAnnotation]))
+	})
+	api.putPod("pod")
+	before := api.pod("full").ResourceVersion
+	if got := e.bindPod("pod"); got != "" || api.pod("full").ResourceVersion == before {
+		t.Errorf("bind answered %q, and the pod whose annotations are full went from version %s to %s", got, before, api.pod("full").ResourceVersion)
 	}
 }
 
@@ -76,14 +117,19 @@ func TestANewHolderWaitsForItsWatchToShowEarlierBindings(t *testing.T) {
 	}
 }
 
-func TestABindingThatArrivesAfterATakeoverIsNotStored(t *testing.T) {
+func TestABindingInFlightKeepsItsCardThroughTakeoversUntilItIsSettled(t *testing.T) {
 	api := newFakeAPI(t)
-	old, next := api.newExtender(), api.newExtender()
+	old, between, next := api.newExtender(), api.newExtender(), api.newExtender()
 	api.putPod("late")
 	api.putPod("second")
 	api.onNext(bindPod, func(serve func() error) error {
+		between.takeOver()
+		if got := next.bindPod("second"); !strings.Contains(got, "no longer fits") {
+			t.Errorf("with a Binding in flight, the new holder answered %q", got)
+		}
+		next.settleNext(t.Context())
 		if got := next.bindPod("second"); got != "" {
-			t.Errorf("the new holder answered %q", got)
+			t.Errorf("once that is settled, the new holder answered %q", got)
 		}
 		return serve()
 	})
@@ -125,34 +171,41 @@ func TestALeaseThatCannotBeReadStopsTheBindingAndIsKept(t *testing.T) {
 	api.putPod("pod")
 	term := e.takeOver()
 	api.failNext(getLease, apierrors.NewServiceUnavailable("etcd is down"))
-	if got := e.bindPod("pod"); !strings.Contains(got, "reading Lease") || api.count(bindPod) > 0 || e.fence.term.Load() != term {
+	if got := e.bindPod("pod"); !strings.Contains(got, "writing Lease") || api.count(bindPod) > 0 || e.fence.term.Load() != term {
 		t.Errorf("bind sent %d Bindings and answered %q, and the term is %+v", api.count(bindPod), got, e.fence.term.Load())
 	}
 }
 
-func TestAConfirmationNeverUsesAReadThatBeganBeforeIt(t *testing.T) {
+func TestABindingIsNotSentIfTheLeaseIsTakenWhileItIsBeingRecorded(t *testing.T) {
 	api := newFakeAPI(t)
 	old, next := api.newExtender(), api.newExtender()
 	api.putPod("pod")
-	term := old.takeOver()
-	answered, release, done := make(chan struct{}), make(chan struct{}), make(chan error)
-	api.onNext(getLease, func(serve func() error) error {
-		err := serve()
-		close(answered)
-		<-release
-		return err
+	old.takeOver()
+	api.onNext(updateLease, func(serve func() error) error {
+		next.takeOver()
+		return serve()
 	})
-	go func() { done <- old.fence.confirm(t.Context(), term) }()
-	<-answered
-	next.takeOver()
-	ctx, cancel := context.WithTimeout(t.Context(), requestTimeout/2)
-	defer cancel()
-	if err := old.fence.confirm(ctx, term); !errors.Is(err, errLeaseLost) {
-		t.Errorf("after the takeover, confirm gave %v", err)
+	if got := old.bindPod("pod"); got != errLeaseLost.Error() || api.count(bindPod) > 0 {
+		t.Errorf("bind sent %d Bindings and answered %q", api.count(bindPod), got)
 	}
-	close(release)
-	if err := <-done; err != nil {
-		t.Errorf("before the takeover, confirm gave %v", err)
+}
+
+func TestABindNeverRestsOnARecordThatWasMadeBeforeItsReservation(t *testing.T) {
+	api := newFakeAPI(t)
+	e := api.newExtender()
+	api.putPod("pod")
+	term := e.takeOver()
+	done := make(chan string)
+	api.onNext(updateLease, func(serve func() error) error {
+		go func() { done <- e.bindPod("pod") }()
+		return errors.Join(await(t.Context(), func() bool { return e.ledger.Assumed("pod") != nil }), serve())
+	})
+	if err := e.fence.confirm(t.Context(), term); err != nil {
+		t.Fatal(err)
+	}
+	got := <-done
+	if r, _ := recordOf(api.lease); got != "" || len(r.Bindings) != 1 {
+		t.Errorf("bind answered %q, and the record is %+v", got, r)
 	}
 }
 

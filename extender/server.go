@@ -54,11 +54,11 @@ func newServer(client kubernetes.Interface, options Options) (*server, error) {
 	}
 	s := &server{client: client, ledger: ledger.New(), evaluator: evaluator}
 	s.allocator = allocator.New(s.ledger, evaluator, clock.RealClock{})
+	s.unsettled = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[*ledger.Assumption](100*time.Millisecond, 2*time.Second))
 	s.fence = &fence{
 		client: client, ledger: s.ledger, leases: client.CoordinationV1().Leases(options.Namespace), name: options.LeaseName,
-		reads: flowcontrol.NewTokenBucketRateLimiter(leaseReadsPerSecond, 1),
+		settle: s.unsettled.Add, grace: unrecordedGrace, writes: flowcontrol.NewTokenBucketRateLimiter(leaseWritesPerSecond, 1),
 	}
-	s.unsettled = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[*ledger.Assumption](100*time.Millisecond, 2*time.Second))
 	s.metrics = newMetrics(s)
 	return s, nil
 }

@@ -102,7 +102,7 @@ func (m agentMonitor) tellPods(ctx context.Context, node string) error {
 	for _, pod := range m.ledger.Snapshot().Node(node).Pods {
 		if len(pod.Booked) > 0 {
 			patch := corev1apply.Pod(pod.Name, pod.Namespace).WithUID(pod.UID).WithStatus(corev1apply.PodStatus().WithConditions(condition))
-			_, err := patchStatus(ctx, m.client, patch)
+			err := patchStatus(ctx, m.client, patch)
 			errs = append(errs, client.IgnoreNotFound(err))
 		}
 	}

@@ -12,6 +12,9 @@ import (
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 )
 
+// preemptAttempts bounds how often victims are chosen anew because one of them cannot be evicted.
+const preemptAttempts = 3
+
 var errNodeCache = errors.New("the request has no node names: set nodeCacheCapable: true for this extender in the scheduler's configuration")
 
 // podToPlace returns the record of a request's pod.
@@ -30,11 +33,8 @@ func (s *server) catchUp(ctx context.Context, pod *ledger.Pod) error {
 	if err := s.awaitSync(ctx); err != nil || !pod.WantsCards() {
 		return err
 	}
-	// With no pod waiting, this one is gone. Answering does no harm, since only bind reserves cards.
-	if _, err := s.fence.acquire(ctx); !errors.Is(err, errNoWaitingPods) {
-		return err
-	}
-	return nil
+	_, err := s.fence.acquire(ctx)
+	return err
 }
 
 func (s *server) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (extenderv1.ExtenderFilterResult, error) {
@@ -49,6 +49,10 @@ func (s *server) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (ext
 		return extenderv1.ExtenderFilterResult{Error: err.Error()}, nil
 	}
 	choice := s.allocator.Hold(pod, *args.NodeNames)
+	if n, confirmed := s.allocator.Confirm(pod, *args.NodeNames); confirmed {
+		// The scheduler does not wait for the evictions.
+		go func() { logNomination(ctx, s.write(context.WithoutCancel(ctx), n)) }()
+	}
 	// These nodes passed the scheduler's own filters, so its preemption would find no victim
 	// on them, and they are reported as unresolvable. The nominated node is the exception: the
 	// scheduler keeps a nomination, and waits for the victims, only while that node is resolvable.
@@ -84,6 +88,12 @@ func (s *server) preempt(ctx context.Context, args *extenderv1.ExtenderPreemptio
 	}
 	// JSON allows a null where the scheduler never sends one.
 	maps.DeleteFunc(args.NodeNameToMetaVictims, func(_ string, v *extenderv1.MetaVictims) bool { return v == nil || slices.Contains(v.Pods, nil) })
-	result.NodeNameToMetaVictims = s.allocator.Preempt(pod, args.NodeNameToMetaVictims)
+	for range preemptAttempts {
+		victims, hold := s.allocator.Preempt(pod, args.NodeNameToMetaVictims)
+		if hold == nil || s.dryRunEvictions(ctx, hold) == nil {
+			return extenderv1.ExtenderPreemptionResult{NodeNameToMetaVictims: victims}, nil
+		}
+		s.ledger.Forget(hold)
+	}
 	return result, nil
 }

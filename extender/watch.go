@@ -32,6 +32,7 @@ func (s *server) newReflectors(gpuslice cache.Getter) []*cache.Reflector {
 		newStore(ledger.NewNode, l.SetNode, l.DeleteNode, l.ReplaceNodes).watch(core, "nodes", "", &corev1.Node{}),
 		newStore(ledger.NewInventory, l.SetInventory, l.DeleteInventory, l.ReplaceInventories).watch(gpuslice, "gpunodes", "", &v1alpha1.GPUNode{}),
 		newStore(ledger.NewBudget, l.SetBudget, l.DeleteBudget, l.ReplaceBudgets).watch(policy, "poddisruptionbudgets", "", &policyv1.PodDisruptionBudget{}),
+		newStore(ledger.NewNamespace, l.SetNamespace, l.DeleteNamespace, l.ReplaceNamespaces).watch(core, "namespaces", "", &corev1.Namespace{}),
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -171,13 +172,17 @@ func TestADeposedExtendersLateBindingIsRefused(t *testing.T) {
 
 	deposed.watch.Lock()
 	defer deposed.watch.Unlock()
-	harness.Must(t, successor.Bind(t.Context(), p.manual("whole", bookings.Part(1000)), node))
+	whole := p.manual("whole", bookings.Part(1000))
+	harness.Eventually(t, "the successor to settle the Binding", func(ctx context.Context) error { return successor.Bind(ctx, whole, node) })
 	if status := deposed.deliver(); status != http.StatusConflict {
 		t.Errorf("the late Binding got status %d", status)
 	}
-	// By its own ledger, half of the card is still free.
-	err := deposed.extender.Bind(t.Context(), p.manual("later", bookings.Part(500)), node)
-	if err == nil || !strings.Contains(err.Error(), "another extender has taken over") {
+	// By its own ledger, half of the card is still free. If it knows already that it is deposed, it sits out its backoff.
+	later := p.manual("later", bookings.Part(500))
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+	defer cancel()
+	err := deposed.extender.Bind(ctx, later, node)
+	if err == nil || ctx.Err() == nil && !strings.Contains(err.Error(), "another extender has taken over") {
 		t.Errorf("the deposed extender's next bind gave %v", err)
 	}
 	p.audit()

@@ -86,16 +86,16 @@ func (p *pool) place(pods ...*corev1.Pod) {
 	}
 }
 
-// send creates many pods at once.
-func (p *pool) send(prefix string, count int, s share.Share) error {
-	var group errgroup.Group
-	group.SetLimit(8)
-	for i := range count {
-		group.Go(func() error {
-			return harness.Cluster.Client.Create(p.t.Context(), p.pod(fmt.Sprint(prefix, i), s))
-		})
+// send creates many pods of one share at once.
+func (p *pool) send(prefix string, count int, s share.Share, edits ...func(*corev1.Pod)) error {
+	pods := make([]*corev1.Pod, count)
+	for i := range pods {
+		pods[i] = p.pod(fmt.Sprint(prefix, i), s)
+		for _, edit := range edits {
+			edit(pods[i])
+		}
 	}
-	return group.Wait()
+	return p.create(pods...)
 }
 
 // bound counts the pool's pods that have a node.
@@ -169,14 +169,32 @@ func (p *pool) known(reason string) {
 // urgent returns a pod that outranks the pool's others.
 func (p *pool) urgent(name string, s share.Share) *corev1.Pod {
 	p.t.Helper()
-	class := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "urgent"}, Value: 1000}
-	harness.Must(p.t, client.IgnoreAlreadyExists(harness.Cluster.Client.Create(p.t.Context(), class)))
 	pod := p.pod(name, s)
-	pod.Spec.PriorityClassName = class.Name
-	harness.Eventually(p.t, "admission to know the priority class", func(ctx context.Context) error {
-		return harness.Cluster.Client.Create(ctx, pod.DeepCopy(), client.DryRunAll)
-	})
+	pod.Spec.PriorityClassName = p.priorityClass(1000)
 	return pod
+}
+
+// priorityClass returns the name of a class that admission knows.
+func (p *pool) priorityClass(value int32) string {
+	p.t.Helper()
+	class := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("priority-", value)}, Value: value}
+	harness.Must(p.t, client.IgnoreAlreadyExists(harness.Cluster.Client.Create(p.t.Context(), class)))
+	probe := p.pod("probe", share.Share{})
+	probe.Spec.PriorityClassName = class.Name
+	harness.Eventually(p.t, "admission to know the priority class", func(ctx context.Context) error {
+		return harness.Cluster.Client.Create(ctx, probe.DeepCopy(), client.DryRunAll)
+	})
+	return class.Name
+}
+
+// create creates many pods at once.
+func (p *pool) create(pods ...*corev1.Pod) error {
+	var group errgroup.Group
+	group.SetLimit(8)
+	for _, pod := range pods {
+		group.Go(func() error { return harness.Cluster.Client.Create(p.t.Context(), pod) })
+	}
+	return group.Wait()
 }
 
 // refusal returns why the scheduler found no node for a pod, if it found none.

@@ -6,6 +6,7 @@ package allocator
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -35,11 +36,13 @@ type Allocator struct {
 	waiters map[types.UID]*waiter
 	// searched is the ledger's generation up to which waiters have been offered the freed nodes.
 	searched uint64
+	// spared holds when the eviction of each pod was refused.
+	spared map[types.UID]time.Time
 }
 
 // New returns an Allocator that commits to the given ledger.
 func New(l *ledger.Ledger, evaluator *placement.Evaluator, clock clock.PassiveClock) *Allocator {
-	return &Allocator{ledger: l, evaluator: evaluator, clock: clock, waiters: map[types.UID]*waiter{}}
+	return &Allocator{ledger: l, evaluator: evaluator, clock: clock, waiters: map[types.UID]*waiter{}, spared: map[types.UID]time.Time{}}
 }
 
 // SetPod records a pod that the watch shows as added or changed.
@@ -61,8 +64,11 @@ func (a *Allocator) DeletePod(pod *ledger.Pod) {
 func (a *Allocator) ReplacePods(pods []*ledger.Pod, version ledger.Version) {
 	// The packing strategy weighs recent pods more, so it observes the oldest first.
 	slices.SortFunc(pods, func(a, b *ledger.Pod) int { return cmp.Compare(a.Version, b.Version) })
+	lowest := int32(math.MaxInt32)
 	for _, pod := range pods {
-		a.observe(pod)
+		if a.observe(pod); len(pod.Booked) > 0 {
+			lowest = min(lowest, pod.Priority)
+		}
 	}
 	first := a.ledger.Snapshot().Version == 0
 	a.ledger.ReplacePods(pods, version)
@@ -76,8 +82,13 @@ func (a *Allocator) ReplacePods(pods []*ledger.Pod, version ledger.Version) {
 		if a.ledger.Latest(w.pod) == nil {
 			delete(a.waiters, uid)
 		} else if first {
-			// Any of these may have been refused by the extender before it restarted.
+			// Any of these may have been refused by the extender before it restarted, and been about to preempt.
 			w.refused, w.searchAll = true, true
+			w.retry = w.pod.Constraints.MayPreempt && w.pod.Priority > lowest
+			if !w.pod.Constraints.MayPreempt {
+				// Such a pod's nomination is a wake, which the scheduler never clears.
+				w.nominated = w.pod.Constraints.NominatedNode
+			}
 		}
 	}
 }
@@ -94,17 +105,19 @@ func (a *Allocator) Hold(pod *ledger.Pod, names []string) (result placement.Resu
 	for range maxAttempts {
 		snapshot := a.ledger.Snapshot()
 		if result = a.evaluator.Filter(snapshot, pod, names); result.Best == nil {
-			a.ledger.ForgetHold(pod.UID)
-			a.recordRefusal(pod, snapshot, names, result.PreemptionCandidates)
+			// A preemptor is refused until its victims have left, and keeps its room meanwhile.
+			if hold := a.ledger.Assumed(pod.UID); hold != nil && len(hold.Victims) == 0 {
+				a.ledger.ForgetHold(pod.UID)
+			}
+			if obstacle := a.recordRefusal(pod, snapshot, names, result.PreemptionCandidates); obstacle != "" {
+				for _, name := range result.PreemptionCandidates {
+					result.Refusals[name] += " and " + obstacle
+				}
+			}
 			return result
 		}
-		hold, err := a.evaluator.Place(pod, result.Best)
-		if err == nil {
-			hold.Expires = a.clock.Now().Add(holdTime)
-			err = a.ledger.Assume(hold)
-		}
-		// Any other error leaves the pod without a hold, and bind will report it.
-		if !errors.Is(err, ledger.ErrStale) {
+		// Any other failure leaves the pod without a hold, and bind will report it.
+		if hold := a.newHold(pod, result.Best, nil); hold == nil || !errors.Is(a.ledger.Assume(hold), ledger.ErrStale) {
 			break
 		}
 	}
@@ -132,24 +145,15 @@ func (a *Allocator) Reserve(pod *ledger.Pod, node string) (*ledger.Assumption, e
 	return nil, ledger.ErrStale
 }
 
-// Preempt answers the scheduler's preemption with the victims on each node, and
-// ends the pod's hold. It returns no node if the pod fits on one that the scheduler's sample missed.
-func (a *Allocator) Preempt(pod *ledger.Pod, proposed placement.Victims) placement.Victims {
-	if pod.Constraints.Invalid != "" {
-		return placement.Victims{}
+// newHold returns a pod's place on a node from which the victims have left, or nil if it has none. The node may be nil.
+func (a *Allocator) newHold(pod *ledger.Pod, n *ledger.NodeInfo, victims []*ledger.Pod) *ledger.Assumption {
+	if n == nil {
+		return nil
 	}
-	if !pod.WantsCards() {
-		return proposed
+	hold, err := a.evaluator.Place(pod, n, victims...)
+	if err != nil {
+		return nil
 	}
-	a.ledger.ForgetHold(pod.UID)
-	snapshot := a.ledger.Snapshot()
-	if w, found := a.waiter(pod.UID, nil); found && w.searchAll && w.findNode(a.evaluator, snapshot, snapshot.Names) != nil {
-		return placement.Victims{}
-	}
-	selected := a.evaluator.SelectVictims(snapshot, pod, proposed)
-	if len(selected) > 0 {
-		// The scheduler will evict for the pod, so the extender must not.
-		a.waiter(pod.UID, func(w *waiter) { w.candidates = nil })
-	}
-	return selected
+	hold.Expires = a.clock.Now().Add(holdTime)
+	return hold
 }

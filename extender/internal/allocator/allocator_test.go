@@ -3,14 +3,18 @@ package allocator
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuslice/gpuslice/api/share"
@@ -239,8 +243,50 @@ func TestRecordsThatCannotBeReadAreNeverTakenForZero(t *testing.T) {
 		}
 	}
 	f.show(newPod("future", 0, on("n"), annotated(share.AllocationAnnotation)))
-	if reason := f.refusal("n", 1); !strings.Contains(reason, "team/future") {
+	if reason := f.refusal("n", 1); !strings.Contains(reason, "cannot be read") || strings.Contains(reason, "future") {
 		t.Errorf("beside an unreadable allocation the reason is %q", reason)
+	}
+}
+
+func TestAPodIsPlacedOnlyIfItsAnnotationsLeaveRoomForItsRecords(t *testing.T) {
+	f, pod := newFixture(t), newPod("pod", 0)
+	node := gpuNode("n", slices.Repeat([]int64{200_000}, 8)...)
+	for i := range node.Status.Cards {
+		node.Status.Cards[i].UUID = fmt.Sprintf("GPU-%036d", i)
+	}
+	f.ledger.SetInventory(ledger.NewInventory(node))
+	record := share.Limits{Containers: []share.ContainerLimits{{
+		Name: strings.Repeat("c", 63), Share: share.Share{Cards: 8, MemoryMiB: 123_456, Compute: must(share.NewFraction(1, 1))},
+	}}}
+	limits(record)(pod)
+	pod.Annotations["note"] = strings.Repeat("x", apivalidation.TotalAnnotationSizeLimitB)
+	pod.Annotations["note"] = pod.Annotations["note"][record.ExcessAnnotationBytes(pod.Annotations)-1:]
+	if _, err := f.Reserve(f.store(pod), "n"); err == nil || !strings.Contains(err.Error(), "remove 1 bytes") {
+		t.Errorf("with a byte too many, bind gives %v", err)
+	}
+
+	pod.Annotations["note"] = pod.Annotations["note"][1:]
+	pod.Annotations[share.WokenAnnotation] = time.RFC3339Nano
+	maps.Copy(pod.Annotations, must(f.reserve(f.store(pod), "n").Annotations()))
+	if err := apivalidation.ValidateAnnotationsSize(pod.Annotations); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAHoldGivesWayToPriorityOnlyIfItMust(t *testing.T) {
+	f, both := newFixture(t), []string{"a", "b"}
+	f.addNode("a", 1000)
+	f.addNode("b", 1000)
+	low := f.store(newPod("low", 600))
+	f.Hold(low, both)
+	for _, want := range []string{"b", "a"} {
+		if got := f.Hold(f.store(newPod("high-"+want, 600, priority(1))), both).Nodes; !slices.Equal(got, []string{want}) {
+			t.Errorf("the pod of higher priority gets %v, want %s", got, want)
+		}
+	}
+	f.wantFree("a", 400)
+	if _, err := f.Reserve(low, "a"); !errors.Is(err, placement.ErrNoRoom) {
+		t.Errorf("binding the pod that gave way gave %v", err)
 	}
 }
 

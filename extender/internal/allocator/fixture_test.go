@@ -22,12 +22,12 @@ import (
 // fixture is an allocator, and the API server's counter of versions.
 type fixture struct {
 	*Allocator
-	t       *testing.T
+	t       testing.TB
 	clock   *clocktesting.FakeClock
 	version ledger.Version
 }
 
-func newFixture(t *testing.T) *fixture {
+func newFixture(t testing.TB) *fixture {
 	clock := clocktesting.NewFakeClock(time.Unix(0, 0))
 	return &fixture{Allocator: New(ledger.New(), must(placement.NewEvaluator(pack.BestFit)), clock), t: t, clock: clock}
 }
@@ -55,7 +55,7 @@ func newNode(name string, taints ...corev1.Taint) *ledger.Node {
 	return ledger.NewNode(&corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name}},
 		Spec:       corev1.NodeSpec{Taints: taints},
-		Status:     corev1.NodeStatus{Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("8")}},
+		Status:     corev1.NodeStatus{Allocatable: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("8"), corev1.ResourcePods: resource.MustParse("110")}},
 	})
 }
 

@@ -160,19 +160,21 @@ func (w *world) relist() {
 	w.extender.ReplacePods(pods, ledger.Version(w.watched))
 }
 
-// restart replaces the extender, whose Bindings fly on.
+// restart replaces the extender, whose Bindings fly on. The next waits for no more of its watch than it must.
 func (w *world) restart() {
+	var inherited ledger.InFlight
+	if w.extender != nil && w.fences {
+		inherited = w.extender.ledger.InFlight()
+	}
 	w.extender, w.watched = newFixture(w.t), 0
 	for _, name := range modelNodes {
 		w.extender.addNode(name, modelCardMiB, modelCardMiB)
 	}
-	w.relist()
-	for _, uid := range slices.Sorted(maps.Keys(w.live)) {
-		if w.fences && w.live[uid].Spec.NodeName == "" {
-			w.write(uid, false, unchanged)
-		}
+	if w.relist(); !w.fences {
+		w.watch(len(w.history))
 	}
-	w.watch(len(w.history))
+	w.watch(int(inherited.Latest()) - w.watched)
+	w.unsettled = w.extender.ledger.Adopt(inherited)
 }
 
 // writeBack does the extender's background writes, some of which fail if fallible is set.
@@ -192,12 +194,16 @@ func (w *world) writeBack(fallible bool) {
 			w.extender.Undo(n)
 			continue
 		}
-		if n.Kind == Preempt {
-			for _, victim := range n.Hold.Victims {
-				w.write(victim.UID, false, terminating)
-			}
-		}
 		w.write(n.Pod.UID, false, nominated(n.Node))
+	}
+}
+
+func (w *world) filter(pod *ledger.Pod) {
+	w.extender.Hold(pod, modelNodes)
+	if n, confirmed := w.extender.Confirm(pod, modelNodes); confirmed {
+		for _, victim := range n.Hold.Victims {
+			w.write(victim.UID, false, terminating)
+		}
 	}
 }
 
@@ -207,7 +213,7 @@ func (w *world) step() {
 		w.create()
 	case n < 26:
 		if pod := w.recent(); pod != nil {
-			w.extender.Hold(pod, modelNodes)
+			w.filter(pod)
 		}
 	case n < 48:
 		w.bind()

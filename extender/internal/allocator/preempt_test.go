@@ -23,6 +23,22 @@ func proposal(node string, uids ...string) placement.Victims {
 	return placement.Victims{node: victims}
 }
 
+// wantEvictions has the scheduler offer nodes for a pod, and checks whom the extender then evicts.
+func (f *fixture) wantEvictions(pod *corev1.Pod, offered []string, want ...string) {
+	f.t.Helper()
+	f.show(pod)
+	f.Hold(ledger.NewPod(pod), offered)
+	var got []string
+	if n, confirmed := f.Confirm(ledger.NewPod(pod), offered); confirmed {
+		for _, victim := range n.Hold.Victims {
+			got = append(got, victim.Name)
+		}
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		f.t.Errorf("evictions (-want +got):\n%s", diff)
+	}
+}
+
 func guarded(pod *corev1.Pod) { pod.Labels = map[string]string{"app": "guarded"} }
 
 func TestVictimsAreChangedToThoseThatMakeRoom(t *testing.T) {
@@ -77,7 +93,7 @@ func TestVictimsAreChangedToThoseThatMakeRoom(t *testing.T) {
 				Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "guarded"}}},
 			}))
 			f.show(tc.running...)
-			got := f.Preempt(f.store(newPod("urgent", tc.mib, append(tc.options, priority(5))...)), proposal("n", tc.proposed...))
+			got, _ := f.Preempt(f.store(newPod("urgent", tc.mib, append(tc.options, priority(5))...)), proposal("n", tc.proposed...))
 			want := placement.Victims{}
 			if tc.want != nil {
 				want = proposal("n", tc.want...)
@@ -110,7 +126,7 @@ func TestTheExtenderPreemptsOnceWhereOnlyTheCardsAreFull(t *testing.T) {
 		schedulersTurn bool
 		want           []string
 	}{
-		"a higher priority":              {options: []option{priority(2)}, want: []string{"preempt urgent n lowest"}},
+		"a higher priority":              {options: []option{priority(2)}, want: []string{"wake urgent n lowest"}},
 		"the same priority":              {},
 		"a pod that never preempts":      {options: []option{priority(2), never}},
 		"the scheduler's own preempting": {options: []option{priority(2)}, schedulersTurn: true},
@@ -131,10 +147,18 @@ func TestTheExtenderPreemptsOnceWhereOnlyTheCardsAreFull(t *testing.T) {
 				return
 			}
 
-			f.show(newPod("lowest", 600, on("n", 1), terminating), newPod("urgent", 600, append(tc.options, nominated("n"))...))
-			f.Hold(f.ledger.Pod("urgent"), []string{"n"})
-			f.clock.Step(preemptionBackoff)
+			urgent := newPod("urgent", 600, append(tc.options, nominated("n"))...)
+			f.wantEvictions(urgent, []string{"n"}, "lowest")
+			if victims, _ := f.Preempt(f.ledger.Pod("urgent"), proposal("full", "other")); len(victims) > 0 {
+				t.Errorf("the scheduler is told to evict %v too", victims)
+			}
+			f.show(newPod("lowest", 600, on("n", 1), terminating))
+			f.wantEvictions(urgent, []string{"n"})
+			f.clock.Step(holdTime + 1)
 			f.wantNominations()
+			if victims, _ := f.Preempt(f.ledger.Pod("urgent"), proposal("full", "other")); len(victims) > 0 {
+				t.Errorf("while the victim terminates, the scheduler is told to evict %v", victims)
+			}
 		})
 	}
 }

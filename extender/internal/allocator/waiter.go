@@ -30,18 +30,55 @@ const (
 // waiter is a share pod that was tried and found no place.
 type waiter struct {
 	pod *ledger.Pod
-	// refused marks a pod that an extender may have refused. The scheduler
-	// knows by itself when to retry the others, so they are never nominated.
-	refused bool
-	// searchAll marks a pod that may fit on a node where nothing has changed.
-	searchAll bool
-	// woken holds when the pod was woken for each node.
-	woken map[string]time.Time
-	// nominated is the node of the last wake, until that is withdrawn.
+	// refused marks a pod that an extender may have refused, and that was not woken since.
+	// The scheduler knows by itself when to retry the others. refusals counts this extender's.
+	refused  bool
+	refusals int
+	// sampled marks a pod that was just refused on a sample of the nodes, searchAll one that
+	// may fit on a node where nothing has changed, and retry one that is to be woken in any case.
+	sampled, searchAll, retry bool
+	// wokenFor and nominatedFor hold the wakes that named no node, and those that did.
+	wokenFor, nominatedFor wakes
+	// nominated is a nominated node that is withdrawn once the pod has no hold.
 	nominated string
-	// candidates are the nodes on which to look for victims once preemptAt has passed.
+	// After a write that failed, none is made until postponed.
+	postponed time.Time
+	backoff   time.Duration
+
+	// candidates are the nodes on which to look for victims once preemptAt has passed,
+	// and obstacle is why the last search gave none.
 	candidates []string
 	preemptAt  time.Time
+	obstacle   string
+	// proposal is the hold of the last wake, until the scheduler has tried its node.
+	proposal *ledger.Assumption
+	// evictingUntil is when the watch should show the extender's last evictions.
+	evictingUntil time.Time
+}
+
+func newWaiter(pod *ledger.Pod) *waiter {
+	return &waiter{pod: pod, wokenFor: wakes{}, nominatedFor: wakes{}}
+}
+
+func (w waiter) preemptionDue(now time.Time) bool {
+	return w.candidates != nil && !now.Before(w.preemptAt)
+}
+
+// wakes holds when a pod was woken for each node.
+type wakes map[string]time.Time
+
+// findNode returns the best of the nodes for which the pod may still be woken, or nil.
+func (w wakes) findNode(e *placement.Evaluator, s *ledger.Snapshot, pod *ledger.Pod, names iter.Seq[string]) *ledger.NodeInfo {
+	if len(w) >= maxWakes {
+		return nil
+	}
+	return e.FindNode(s, pod, names, slices.Collect(maps.Keys(w)))
+}
+
+// forget drops the wakes that match.
+func (w *waiter) forget(matches func(node string, at time.Time) bool) {
+	maps.DeleteFunc(w.wokenFor, matches)
+	maps.DeleteFunc(w.nominatedFor, matches)
 }
 
 // Waiting counts the share pods that were tried and found no place.
@@ -59,9 +96,9 @@ func (a *Allocator) waiter(uid types.UID, update func(*waiter)) (before waiter, 
 	if w == nil {
 		return waiter{}, false
 	}
-	maps.DeleteFunc(w.woken, func(_ string, at time.Time) bool { return a.clock.Since(at) > wakeWindow })
+	w.forget(func(_ string, at time.Time) bool { return a.clock.Since(at) > wakeWindow })
 	before = *w
-	before.woken = maps.Clone(w.woken)
+	before.wokenFor, before.nominatedFor = maps.Clone(w.wokenFor), maps.Clone(w.nominatedFor)
 	if update != nil {
 		update(w)
 	}
@@ -80,40 +117,35 @@ func (a *Allocator) updateWaiter(pod *ledger.Pod) {
 		}
 		w.pod = pod
 	case w == nil && pod.Constraints.Unschedulable:
-		a.waiters[pod.UID] = &waiter{pod: pod, woken: map[string]time.Time{}}
+		a.waiters[pod.UID] = newWaiter(pod)
 	}
 }
 
 // recordRefusal follows a pod that, on the snapshot, fits on none of the nodes that the scheduler offered.
-func (a *Allocator) recordRefusal(pod *ledger.Pod, snapshot *ledger.Snapshot, offered, candidates []string) {
+// It returns what last kept the extender from preempting for the pod.
+func (a *Allocator) recordRefusal(pod *ledger.Pod, snapshot *ledger.Snapshot, offered, candidates []string) (obstacle string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if pod = a.ledger.Latest(pod); pod == nil || !pod.WantsCards() || pod.Terminating {
-		return
+		return ""
 	}
 	w := a.waiters[pod.UID]
 	if w == nil {
-		w = &waiter{woken: map[string]time.Time{}}
+		w = newWaiter(pod)
 		a.waiters[pod.UID] = w
 	}
-	w.pod, w.refused = pod, true
+	w.pod, w.refused, w.refusals = pod, true, w.refusals+1
+	w.sampled = w.sampled || len(offered) >= smallestSample
 	// Room that has appeared since the snapshot may have been offered to the waiters already, without this one.
-	w.searchAll = w.searchAll || len(offered) >= smallestSample || snapshot.Generation < a.searched
+	w.searchAll = w.searchAll || snapshot.Generation < a.searched
 	// The scheduler accepts these nodes, so they are worth another wake once they have room.
-	maps.DeleteFunc(w.woken, func(name string, _ time.Time) bool { return slices.Contains(offered, name) })
+	w.forget(func(name string, _ time.Time) bool { return slices.Contains(offered, name) })
 	if !pod.Constraints.MayPreempt {
-		return
+		return ""
 	}
 	if earliest := a.clock.Now().Add(preemptionDelay); w.candidates == nil && w.preemptAt.Before(earliest) {
 		w.preemptAt = earliest
 	}
 	w.candidates = candidates
-}
-
-// findNode returns the best of the nodes for which the pod may still be woken, or nil.
-func (w waiter) findNode(e *placement.Evaluator, s *ledger.Snapshot, names iter.Seq[string]) *ledger.NodeInfo {
-	if len(w.woken) >= maxWakes {
-		return nil
-	}
-	return e.FindNode(s, w.pod, names, slices.Collect(maps.Keys(w.woken)))
+	return w.obstacle
 }

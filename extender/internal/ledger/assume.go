@@ -50,7 +50,8 @@ func NewAssumption(pod *Pod, n *NodeInfo, placement pack.Placement, victims []*P
 	return a
 }
 
-// Assume commits an assumption in place of the pod's hold, if it still fits.
+// Assume commits an assumption in place of the pod's hold, if it still fits. It ends the holds of
+// lower priority that are in the way.
 // This check is what keeps a card from being overbooked by a decision on an old snapshot.
 func (l *Ledger) Assume(a *Assumption) error {
 	l.mu.Lock()
@@ -60,9 +61,23 @@ func (l *Ledger) Assume(a *Assumption) error {
 		return err
 	}
 	// A reservation for a version that has passed would never be ended by the watch.
-	if !a.fits(l.node(a.Node)) || a.Reserved && latest.Version != a.Pod.Version {
+	if a.Reserved && latest.Version != a.Pod.Version {
 		return ErrStale
 	}
+	if n := l.node(a.Node); !a.fits(n, nil) {
+		outranked := n.Outranked(a.Pod)
+		if !a.fits(n, outranked) {
+			return ErrStale
+		}
+		for _, pod := range outranked {
+			l.forget(l.assumed[pod.UID])
+		}
+	}
+	l.assume(a)
+	return nil
+}
+
+func (l *Ledger) assume(a *Assumption) {
 	if hold := l.assumed[a.Pod.UID]; hold != nil {
 		l.forget(hold)
 	}
@@ -70,15 +85,14 @@ func (l *Ledger) Assume(a *Assumption) error {
 	n := l.edit(a.Node)
 	n.Assumed = append(n.Assumed, a)
 	l.refreshNominee(a.Pod.UID)
-	return nil
 }
 
-func (a *Assumption) fits(n *NodeInfo) bool {
+func (a *Assumption) fits(n *NodeInfo, outranked []*Pod) bool {
 	// Only a hold may count on room that victims still have.
 	if n.Inventory != a.inventory || a.Reserved && len(a.Victims) > 0 {
 		return false
 	}
-	cards := n.ViewFor(a.Pod, a.Victims).Cards()
+	cards := n.ViewFor(a.Pod, slices.Concat(a.Victims, outranked)).Cards()
 	return !slices.ContainsFunc(a.booked, func(g share.Grant) bool {
 		free := cards[cardIndex(cards, g.UUID)].Free()
 		return g.MemoryMiB > free.MemoryMiB || g.ComputeMilli > free.ComputeMilli

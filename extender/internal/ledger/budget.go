@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 )
 
@@ -18,11 +17,7 @@ type Budget struct {
 
 // NewBudget returns the record of a PodDisruptionBudget.
 func NewBudget(budget *policyv1.PodDisruptionBudget) *Budget {
-	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
-	if err != nil {
-		selector = labels.Nothing()
-	}
-	return &Budget{namespace: budget.Namespace, name: budget.Name, selector: selector, allowed: budget.Status.DisruptionsAllowed}
+	return &Budget{namespace: budget.Namespace, name: budget.Name, selector: selectorOf(budget.Spec.Selector), allowed: budget.Status.DisruptionsAllowed}
 }
 
 // SetBudget records a budget that was added or changed.
@@ -52,17 +47,15 @@ func (l *Ledger) ReplaceBudgets(list []*Budget, _ Version) {
 	}
 }
 
-// Violations counts the share pods among the victims whose eviction would break a budget.
+// Violations counts the victims whose eviction would break a budget.
 func (s *Snapshot) Violations(victims []*Pod) (count int64) {
 	spent := map[*Budget]int32{}
 	for _, victim := range victims {
 		budgets := s.budgets[victim.Namespace]
-		if len(budgets) == 0 || len(victim.Booked) == 0 {
+		if len(budgets) == 0 {
 			continue
 		}
-		// The API server has validated the labels.
-		set, _ := labels.ConvertSelectorToLabelsMap(victim.labels.Value())
-		violates := false
+		set, violates := victim.labelSet(), false
 		for _, b := range budgets {
 			if b.selector.Matches(set) {
 				spent[b]++

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -34,6 +35,8 @@ type Constraints struct {
 	HasPreferences bool
 	// Untracked marks a pod that another can block by something that the ledger does not track, such as a host port.
 	Untracked bool
+	// MustSpread marks a pod with a DoNotSchedule topology spread constraint.
+	MustSpread bool
 }
 
 func newConstraints(pod *corev1.Pod, requests corev1.ResourceList, limits *share.Limits, limitsErr error) *Constraints {
@@ -52,6 +55,7 @@ func newConstraints(pod *corev1.Pod, requests corev1.ResourceList, limits *share
 		affinity:       spec.Affinity,
 		tolerations:    spec.Tolerations,
 		HasPreferences: prefers(spec.Affinity) || spreads(spec, corev1.ScheduleAnyway),
+		MustSpread:     spreads(spec, corev1.DoNotSchedule),
 		Untracked:      hasUntrackedNeeds(spec, requests),
 	}
 	const fix = "check that the gpuslice webhook runs and covers this namespace and create the pod again"
@@ -59,6 +63,9 @@ func newConstraints(pod *corev1.Pod, requests corev1.ResourceList, limits *share
 		c.Invalid = "the pod's share cannot be read (" + limitsErr.Error() + "): " + fix
 	} else if limits == nil && share.Requested(pod) {
 		c.Invalid = "the pod asks for a share but has no annotation " + share.LimitsAnnotation + ": " + fix
+	} else if limits != nil && limits.ExcessAnnotationBytes(pod.Annotations) > 0 {
+		c.Invalid = fmt.Sprintf("the pod's annotations leave no room for the record of its cards: remove %d bytes of them",
+			limits.ExcessAnnotationBytes(pod.Annotations))
 	}
 	return c
 }
@@ -85,9 +92,11 @@ func hasUntrackedNeeds(spec *corev1.PodSpec, requests corev1.ResourceList) bool 
 	hasHostPort := func(c corev1.Container) bool {
 		return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 })
 	}
-	isPVC := func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }
-	return hasAntiAffinity(spec.Affinity) || spreads(spec, corev1.DoNotSchedule) || slices.ContainsFunc(spec.Volumes, isPVC) ||
-		slices.ContainsFunc(spec.Containers, hasHostPort) || slices.ContainsFunc(spec.InitContainers, hasHostPort)
+	mayBeShared := func(v corev1.Volume) bool {
+		return v.ConfigMap == nil && v.Secret == nil && v.Projected == nil && v.DownwardAPI == nil && v.EmptyDir == nil && v.HostPath == nil
+	}
+	return hasAntiAffinity(spec.Affinity) || spreads(spec, corev1.DoNotSchedule) || len(spec.ResourceClaims) > 0 ||
+		slices.ContainsFunc(spec.Volumes, mayBeShared) || slices.ContainsFunc(spec.Containers, hasHostPort) || slices.ContainsFunc(spec.InitContainers, hasHostPort)
 }
 
 // NodeMatcher returns a test of whether the pod's selectors and tolerations let it on a node.

@@ -8,8 +8,8 @@
 //   - A reservation covers a Binding in flight. The Binding names the version
 //     of the pod to which it applies, so the reservation lasts until the watch
 //     shows any later version, or no pod. No timer ends it.
-//   - A hold keeps a pod's place from filter to bind. It expires, and only the
-//     quality of the packing depends on it.
+//   - A hold keeps a pod's place from filter to bind, or while its victims are
+//     evicted. It expires, and it gives way to a pod of higher priority.
 package ledger
 
 import (
@@ -26,6 +26,8 @@ type Ledger struct {
 	// pods holds what the watch has shown.
 	pods    map[types.UID]*Pod
 	assumed map[types.UID]*Assumption
+	// settled is the latest version of a pod that has ended a reservation.
+	settled Version
 	// The current state is base, with the nodes in edited laid over it. No
 	// snapshot has those yet, so they can be changed in place.
 	base   Snapshot
@@ -37,7 +39,7 @@ func New() *Ledger {
 	return &Ledger{
 		pods:    map[types.UID]*Pod{},
 		assumed: map[types.UID]*Assumption{},
-		base:    Snapshot{budgets: map[string][]*Budget{}},
+		base:    Snapshot{budgets: map[string][]*Budget{}, namespaces: map[string]*Namespace{}},
 		edited:  map[string]*NodeInfo{},
 	}
 }
@@ -105,7 +107,7 @@ func (l *Ledger) setPod(pod *Pod) {
 	if old := l.pods[pod.UID]; old != nil && old.location() != "" {
 		n := l.edit(old.location())
 		n.removePod(old)
-		if old.location() != pod.location() || old.host != pod.host {
+		if old.location() != pod.location() || old.requests != pod.requests {
 			l.markFreed(n)
 		}
 	}
@@ -118,6 +120,7 @@ func (l *Ledger) setPod(pod *Pod) {
 		l.edit(name).addPod(pod)
 	}
 	if a := l.assumed[pod.UID]; a != nil && (pod.Bound() || a.Reserved && pod.Version > a.Pod.Version) {
+		l.settled = max(l.settled, pod.Version)
 		l.forget(a)
 	}
 }

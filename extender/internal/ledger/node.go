@@ -16,7 +16,7 @@ type Node struct {
 	name        string
 	labels      map[string]string
 	taints      []corev1.Taint
-	allocatable pack.Host
+	allocatable resources
 	// PreferNoSchedule marks a node with a taint of that effect.
 	PreferNoSchedule bool
 }
@@ -27,7 +27,7 @@ func NewNode(node *corev1.Node) *Node {
 		name:             node.Name,
 		labels:           make(map[string]string, len(node.Labels)),
 		taints:           node.Spec.Taints,
-		allocatable:      hostOf(node.Status.Allocatable),
+		allocatable:      resourcesOf(node.Status.Allocatable),
 		PreferNoSchedule: slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule }),
 	}
 	for key, value := range node.Labels {

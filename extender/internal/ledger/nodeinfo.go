@@ -56,6 +56,16 @@ func (n *NodeInfo) Assumes(uid types.UID) bool {
 	return slices.ContainsFunc(n.Assumed, func(a *Assumption) bool { return a.Pod.UID == uid })
 }
 
+// Outranked returns the pods whose holds here give way to a pod.
+func (n *NodeInfo) Outranked(by *Pod) (pods []*Pod) {
+	for _, a := range n.Assumed {
+		if !a.Reserved && a.Pod.Priority < by.Priority {
+			pods = append(pods, a.Pod)
+		}
+	}
+	return pods
+}
+
 // Unavailable says why the node offers no card at all, or returns "".
 func (n *NodeInfo) Unavailable() string {
 	if n.Inventory == nil {
@@ -77,28 +87,32 @@ func (n *NodeInfo) Without(absent func(*Pod) bool) *pack.Node {
 		cards = slices.Clone(n.Inventory.Cards)
 	}
 	var taken, allocatable pack.Host
-	take := func(pod *Pod, grants []share.Grant) {
+	take := func(pod *Pod, grants []share.Grant, kept bool) {
 		if absent(pod) {
 			return
 		}
-		taken = taken.Plus(pod.host)
+		taken = taken.Plus(pod.requests.host())
 		for _, g := range grants {
 			if i := cardIndex(cards, g.UUID); i >= 0 {
 				cards[i].Booked = cards[i].Booked.Plus(g.Use)
+				if kept {
+					cards[i].KeptMiB += g.MemoryMiB
+				}
 			}
 		}
 		for i := 0; pod.unreadable && i < len(cards); i++ {
-			cards[i].Withheld = "in use by pod " + pod.String() + " whose allocation cannot be read"
+			// Other namespaces read this, so it names no pod.
+			cards[i].Withheld = "in use by a pod whose allocation cannot be read"
 		}
 	}
 	for _, pod := range n.Pods {
-		take(pod, pod.Booked)
+		take(pod, pod.Booked, false)
 	}
 	for _, a := range n.Assumed {
-		take(a.Pod, a.booked)
+		take(a.Pod, a.booked, len(a.Victims) > 0)
 	}
 	if n.Node != nil {
-		allocatable = n.Node.allocatable
+		allocatable = n.Node.allocatable.host()
 	}
 	return pack.NewNode(cards, allocatable.Minus(taken))
 }

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"strconv"
+	"strings"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
@@ -43,10 +44,10 @@ type Pod struct {
 	// unreadable marks a bound pod whose allocation cannot be read.
 	unreadable bool
 	cardLostAt int64
-	host       pack.Host
-	// Booked is what a bound pod holds. Its labels are kept only if it holds something,
-	// and as one string, which takes a fraction of a map's memory and is shared by replicas.
+	requests   resources
+	// Booked is what a bound pod holds.
 	Booked []share.Grant
+	// labels are kept as one string, which takes a fraction of a map's memory and is shared by replicas.
 	labels unique.Handle[string]
 	// Demand and Constraints are nil for the ledger's bound pods.
 	Demand      *pack.Demand
@@ -55,7 +56,7 @@ type Pod struct {
 
 // NewPod returns the record of a pod.
 func NewPod(pod *corev1.Pod) *Pod {
-	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
+	requests := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true})
 	limits, err := share.LimitsOf(pod.Annotations)
 	p := &Pod{
 		NamespacedName: types.NamespacedName{Namespace: intern(pod.Namespace), Name: pod.Name},
@@ -67,9 +68,11 @@ func NewPod(pod *corev1.Pod) *Pod {
 		Terminating:    pod.DeletionTimestamp != nil,
 		Ended:          pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 		AntiAffinity:   hasAntiAffinity(pod.Spec.Affinity),
-		host:           hostOf(requests),
+		requests:       resourcesOf(requests),
+		labels:         unique.Make(labels.Set(pod.Labels).String()),
 	}
-	p.Demand = pack.NewDemand(limits, &pod.Spec, p.host)
+	p.requests[podCount] = 1
+	p.Demand = pack.NewDemand(limits, &pod.Spec, p.requests.host())
 	if !p.Bound() {
 		p.Constraints = newConstraints(pod, requests, limits, err)
 		return p
@@ -80,7 +83,6 @@ func NewPod(pod *corev1.Pod) *Pod {
 			p.Booked = append(p.Booked, share.Grant{UUID: intern(uuid), Use: use})
 		}
 		p.cardLostAt = cardLostAt(pod)
-		p.labels = unique.Make(labels.Set(pod.Labels).String())
 	}
 	return p
 }
@@ -102,8 +104,14 @@ func (p *Pod) location() string {
 	return p.Constraints.NominatedNode
 }
 
-func hostOf(resources corev1.ResourceList) pack.Host {
-	return pack.Host{CPUMilli: resources.Cpu().MilliValue(), MemoryMiB: resources.Memory().Value() / share.MiB}
+func (p *Pod) labelSet() labels.Set {
+	set := labels.Set{}
+	for pair := range strings.SplitSeq(p.labels.Value(), ",") {
+		if key, value, found := strings.Cut(pair, "="); found {
+			set[key] = value
+		}
+	}
+	return set
 }
 
 func hasAntiAffinity(affinity *corev1.Affinity) bool {

@@ -15,7 +15,8 @@ type Snapshot struct {
 	index  map[string]int
 	chunks [][]*NodeInfo
 	// budgets is by namespace.
-	budgets map[string][]*Budget
+	budgets    map[string][]*Budget
+	namespaces map[string]*Namespace
 }
 
 // Snapshot returns the current state. It shares with the last snapshot every chunk in which no node has changed.
@@ -28,7 +29,7 @@ func (l *Ledger) Snapshot() *Snapshot {
 	var removed bool
 	for name, n := range l.edited {
 		n.View = n.Without(func(*Pod) bool { return false })
-		n.Nominees = slices.DeleteFunc(slices.Clone(n.nominated), func(p *Pod) bool { return !p.WantsCards() || l.assumed[p.UID] != nil })
+		n.Nominees = slices.DeleteFunc(slices.Clone(n.nominated), func(p *Pod) bool { return !p.WantsCards() || p.Terminating || l.assumed[p.UID] != nil })
 		if i, known := s.index[name]; known {
 			chunk := slices.Clone(s.chunks[i/chunkSize])
 			chunk[i%chunkSize], s.chunks[i/chunkSize] = n, chunk

@@ -23,6 +23,8 @@ type Card struct {
 	ForeignMiB int64
 	// Booked is the sum of the shares on the card.
 	Booked share.Use
+	// KeptMiB is the part of Booked that is kept for pods whose victims have yet to leave, and so may overlap with those.
+	KeptMiB int64
 	// Withheld says why the card takes no new share, in a word or two that can
 	// follow "cards are", such as "cordoned". It is empty for a card on offer.
 	Withheld string
@@ -34,7 +36,7 @@ type Card struct {
 }
 
 // excessMiB returns the memory by which the card's bookings pass its size.
-func (c *Card) excessMiB() int64 { return max(c.Booked.MemoryMiB-c.UsableMiB, 0) }
+func (c *Card) excessMiB() int64 { return max(c.Booked.MemoryMiB-c.KeptMiB-c.UsableMiB, 0) }
 
 // Overbooked reports whether the card's shares add up to more than it has.
 func (c *Card) Overbooked() bool {

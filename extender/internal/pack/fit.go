@@ -55,6 +55,7 @@ type miss struct {
 func (s *search) nearestMiss(c *request, cause Cause) Refusal {
 	var nearest Refusal
 	var excess int64
+	var kept bool
 	for i, m := range s.misses {
 		card := &s.node.cards[i]
 		// A card that could never hold the bytes may still be the one with the most free.
@@ -64,13 +65,13 @@ func (s *search) nearestMiss(c *request, cause Cause) Refusal {
 		if m.cause != cause {
 			continue
 		}
-		excess = max(excess, card.excessMiB())
+		excess, kept = max(excess, card.excessMiB()), kept || card.KeptMiB > 0
 		r := Refusal{Cause: cause, cards: int32(c.Cards), need: m.need, have: m.have, withheld: card.Withheld}
 		if !nearest.Refused() || r.nearerThan(nearest) {
 			nearest = r
 		}
 	}
-	nearest.excessMiB = excess
+	nearest.excessMiB, nearest.kept = excess, kept
 	nearest.Resolvable = cause >= NoMemory
 	return nearest
 }

@@ -73,7 +73,7 @@ func NewNode(cards []Card, free Host) *Node {
 		n.measured = n.measured && len(c.Distances) == len(cards)
 		n.uniform = n.uniform && kindOf(c) == kindOf(&cards[0]) && c.Withheld == cards[0].Withheld && c.ForeignMiB == cards[0].ForeignMiB
 		writeStrings(&h, c.Model, c.Withheld)
-		maphash.WriteComparable(&h, [...]int64{c.UsableMiB, c.ForeignMiB, c.Booked.MemoryMiB, c.Booked.ComputeMilli})
+		maphash.WriteComparable(&h, [...]int64{c.UsableMiB, c.ForeignMiB, c.KeptMiB, c.Booked.MemoryMiB, c.Booked.ComputeMilli})
 		maphash.WriteComparable(&h, c.WholeOnly)
 		for _, distance := range c.Distances {
 			maphash.WriteComparable(&h, distance)
@@ -108,6 +108,15 @@ func (n *Node) mayFit(d *Demand) bool { return within(d.least, n.most) }
 
 // With returns the node as it is once a placement on it is booked.
 func (n *Node) With(p Placement) *Node { return n.shifted(p, 1) }
+
+// Keeping is With for the placement of a pod whose victims have yet to leave.
+func (n *Node) Keeping(p Placement) *Node {
+	kept := Node{cards: slices.Clone(n.cards), host: n.host}
+	for i, use := range p.Booked {
+		kept.cards[i].KeptMiB += use.MemoryMiB
+	}
+	return kept.With(p)
+}
 
 // Without returns the node as it is once a booked placement has left.
 func (n *Node) Without(p Placement) *Node { return n.shifted(p, -1) }

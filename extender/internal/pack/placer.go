@@ -99,6 +99,9 @@ func (p *Placer) Best(d *Demand, nodes []*Node) int {
 // hypothetical nodes, such as one whose victims have left.
 func (p *Placer) Check(d *Demand, n *Node) Refusal { return p.search.fit(d, n) }
 
+// Steps counts the cards that the Placer has ever tried, which measures its work.
+func (p *Placer) Steps() int { return p.search.allSteps }
+
 // Place chooses the demand's cards on the node. It never relies on a remembered answer.
 func (p *Placer) Place(d *Demand, n *Node) (Placement, Refusal) {
 	if refusal := p.search.fit(d, n); refusal.Refused() {

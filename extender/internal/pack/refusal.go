@@ -41,6 +41,8 @@ type Refusal struct {
 	Cause Cause
 	// Resolvable is true if the pod would fit once other pods had left.
 	Resolvable bool
+	// kept is true if a card that was considered has room kept for a preemptor.
+	kept bool
 	// cards is the number of cards that the refused container asks for.
 	cards int32
 	// need and have are of the card that came nearest, in the unit of the cause.
@@ -78,7 +80,10 @@ func (r Refusal) String() string {
 	if r.cards > 1 {
 		none, nearest = fmt.Sprintf("fewer than %d cards have", r.cards), "the next largest"
 	}
-	short := r.need - r.have
+	short, kept := r.need-r.have, ""
+	if r.kept {
+		kept = "; room is kept for a pod that waits for others to terminate"
+	}
 	switch r.Cause {
 	case Fits:
 		return "fits"
@@ -104,10 +109,10 @@ func (r Refusal) String() string {
 		if r.excessMiB > 0 {
 			text += fmt.Sprintf("; a card is overbooked by %d MiB", r.excessMiB)
 		}
-		return text + ")"
+		return text + kept + ")"
 	case NoCompute:
-		return fmt.Sprintf("%s %g%% of compute free beside the memory (%s free is %g%%: %g%% short)",
-			none, float64(r.need)/10, nearest, float64(r.have)/10, float64(short)/10)
+		return fmt.Sprintf("%s %g%% of compute free beside the memory (%s free is %g%%: %g%% short%s)",
+			none, float64(r.need)/10, nearest, float64(r.have)/10, float64(short)/10, kept)
 	case NoArrangement:
 		return "each container's share fits alone but the cards cannot hold them all"
 	default:
@@ -127,11 +132,11 @@ type Reasons struct {
 // Add takes one node's refusal into account.
 func (s *Reasons) Add(r Refusal) {
 	nearest := &s.nearest[r.Cause]
-	excess := max(nearest.excessMiB, r.excessMiB)
+	excess, kept := max(nearest.excessMiB, r.excessMiB), nearest.kept || r.kept
 	if !nearest.Refused() || r.nearerThan(*nearest) {
 		*nearest = r
 	}
-	nearest.excessMiB = excess
+	nearest.excessMiB, nearest.kept = excess, kept
 }
 
 // Text returns the reason to give for a node whose refusal was added.

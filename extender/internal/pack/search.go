@@ -24,7 +24,8 @@ type search struct {
 	demand *Demand
 	node   *Node
 	free   []share.Use
-	steps  int
+	// steps counts those of this run, and allSteps those of every run.
+	steps, allSteps int
 
 	// peak holds what the containers placed so far take of each card.
 	peak []share.Use
@@ -55,7 +56,9 @@ func (s *search) run() bool {
 	s.peak = slices.Grow(s.peak[:0], len(s.free))[:len(s.free)]
 	clear(s.peak)
 	s.chosen, s.options, s.steps = s.chosen[:0], s.options[:0], 0
-	return s.place(0)
+	found := s.place(0)
+	s.allSteps += s.steps
+	return found
 }
 
 // place finds cards for the requests from the given index on.

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
@@ -40,10 +41,14 @@ func (e *Evaluator) Observe(pod *ledger.Pod) {
 }
 
 // Place chooses the pod's cards on a node from which the victims have left, or returns ErrNoRoom.
+// It takes room that pods of lower priority hold only if there is no other.
 func (e *Evaluator) Place(pod *ledger.Pod, n *ledger.NodeInfo, victims ...*ledger.Pod) (*ledger.Assumption, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	placement, refusal := e.placer(pod).Place(pod.Demand, e.view(pod, n, victims))
+	if outranked := n.Outranked(pod); refusal.Refused() && len(outranked) > 0 {
+		placement, refusal = e.placer(pod).Place(pod.Demand, e.view(pod, n, slices.Concat(victims, outranked)))
+	}
 	if refusal.Refused() {
 		return nil, fmt.Errorf("%w on node %s: %s", ErrNoRoom, n.Name, cmp.Or(n.Unavailable(), refusal.String()))
 	}
@@ -67,8 +72,10 @@ func (e *Evaluator) view(pod *ledger.Pod, n *ledger.NodeInfo, victims []*ledger.
 	}
 	var drained *pack.Node
 	for _, nominee := range n.Nominees {
-		// Of two pods of equal priority that are nominated to one node, the first to be scheduled wins.
-		goesFirst := nominee.Priority > pod.Priority || nominee.Priority == pod.Priority && pod.Constraints.NominatedNode != n.Name
+		// Of two pods of equal priority that are nominated to one node, the first to be scheduled
+		// wins. Neither counts on the other's victims.
+		yields := pod.Constraints.NominatedNode != n.Name || len(victims) > 0
+		goesFirst := nominee.Priority > pod.Priority || nominee.Priority == pod.Priority && yields
 		if !goesFirst || nominee.Is(pod) {
 			continue
 		}
@@ -76,7 +83,7 @@ func (e *Evaluator) view(pod *ledger.Pod, n *ledger.NodeInfo, victims []*ledger.
 			drained = n.Without(func(p *ledger.Pod) bool { return p.Terminating || p.Is(pod) })
 		}
 		if placement, refusal := e.placer(nominee).Place(nominee.Demand, drained); !refusal.Refused() {
-			drained, view = drained.With(placement), view.With(placement)
+			drained, view = drained.With(placement), view.Keeping(placement)
 		}
 	}
 	return view

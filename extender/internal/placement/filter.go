@@ -54,12 +54,25 @@ func (e *Evaluator) Filter(s *ledger.Snapshot, pod *ledger.Pod, names []string) 
 		s.Nodes(func(n *ledger.NodeInfo) bool { return n.Inventory == nil || yield(n.View) })
 	})
 
+	// Holds of lower priority give way only if they must, since their pods are about to be bound.
+	for _, evaluate := range []evaluateFunc{e.evaluate, e.evaluateOutranking} {
+		if result := choose(s, pod, names, evaluate); result.Best != nil {
+			return result
+		}
+	}
+	return e.refuse(s, pod, names)
+}
+
+type evaluateFunc func(*ledger.Pod, *ledger.NodeInfo) pack.Evaluation
+
+// choose returns the zero value if no node fits.
+func choose(s *ledger.Snapshot, pod *ledger.Pod, names []string, evaluate evaluateFunc) Result {
 	var best scoredNode
 	feasible := make([]string, 0, len(names))
 	hasPreferences, affinity := pod.Constraints.HasPreferences, pod.Constraints.AffinityScorer()
 	for _, name := range names {
 		n := s.Node(name)
-		evaluation := e.evaluate(pod, n)
+		evaluation := evaluate(pod, n)
 		if evaluation.Refused() {
 			continue
 		}
@@ -71,7 +84,7 @@ func (e *Evaluator) Filter(s *ledger.Snapshot, pod *ledger.Pod, names []string) 
 	}
 	switch {
 	case best.node == nil:
-		return e.refuse(s, pod, names)
+		return Result{}
 	case hasPreferences:
 		return Result{Best: best.node, Nodes: feasible}
 	}
@@ -80,6 +93,11 @@ func (e *Evaluator) Filter(s *ledger.Snapshot, pod *ledger.Pod, names []string) 
 
 func (e *Evaluator) evaluate(pod *ledger.Pod, n *ledger.NodeInfo) pack.Evaluation {
 	return e.placer(pod).Evaluate(pod.Demand, e.view(pod, n, nil))
+}
+
+// evaluateOutranking is evaluate without the holds of lower priority.
+func (e *Evaluator) evaluateOutranking(pod *ledger.Pod, n *ledger.NodeInfo) pack.Evaluation {
+	return e.placer(pod).Evaluate(pod.Demand, e.view(pod, n, n.Outranked(pod)))
 }
 
 // refuse explains why a pod fits on none of the named nodes.
@@ -93,7 +111,7 @@ func (e *Evaluator) refuse(s *ledger.Snapshot, pod *ledger.Pod, names []string) 
 			result.Refusals[name] = reason
 			continue
 		}
-		refusals[i] = e.evaluate(pod, n).Refusal
+		refusals[i] = e.evaluateOutranking(pod, n).Refusal
 		reasons.Add(refusals[i])
 		if refusals[i].Resolvable && len(result.PreemptionCandidates) < maxPreemptionCandidates &&
 			slices.ContainsFunc(n.Pods, func(p *ledger.Pod) bool { return canPreempt(pod, p) }) {
@@ -144,7 +162,7 @@ func (e *Evaluator) FindNode(s *ledger.Snapshot, pod *ledger.Pod, names iter.Seq
 		if n.Inventory == nil || slices.Contains(except, name) {
 			continue
 		}
-		view := e.view(pod, n, nil)
+		view := e.view(pod, n, n.Outranked(pod))
 		if evaluation := e.placer(pod).Evaluate(pod.Demand, view); !evaluation.Refused() && view.Hosts(pod.Demand) {
 			if scored := (scoredNode{node: n, affinity: affinity(n.Node), score: evaluation.Score}); scored.beats(best) && matches(n.Node) {
 				best = scored

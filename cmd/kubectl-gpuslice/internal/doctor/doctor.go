@@ -70,6 +70,7 @@ func Examine(snapshot *cluster.Snapshot, installation *cluster.Installation) Dia
 		{"levels", checkLevels},
 		{"policies", checkPolicies},
 		{"pods", checkPods},
+		{"records", checkRecords},
 	} {
 		found := findings{}
 		check.run(state{snapshot, installation}, &found)
