@@ -76,7 +76,7 @@ func CleanUp(ctx context.Context, config *rest.Config, log logr.Logger) error {
 // ignores a resource that it lacks, but fails running pods for one that it has none of.
 func removeResources(ctx context.Context, c client.Client, node *corev1.Node, log logr.Logger) error {
 	advertised := map[corev1.ResourceName]*string{}
-	for _, name := range []corev1.ResourceName{share.ResourceMemory, share.ResourceCompute} {
+	for _, name := range share.ResourceNames() {
 		if _, found := node.Status.Capacity[name]; found {
 			advertised[name] = nil
 		}

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuslice/gpuslice/api/share"
@@ -104,12 +103,9 @@ func totals(cards []v1alpha1.Card, advertised corev1.ResourceList, mayLower bool
 		mayLower = mayLower && card.State != v1alpha1.CardUnhealthy
 	}
 	due := corev1.ResourceList{}
-	for name, installed := range map[corev1.ResourceName]*resource.Quantity{
-		share.ResourceMemory:  resource.NewQuantity(usableMiB*share.MiB, resource.BinarySI),
-		share.ResourceCompute: resource.NewQuantity(int64(len(cards))*100, resource.DecimalSI),
-	} {
+	for name, installed := range share.NodeResources(len(cards), usableMiB) {
 		if order := installed.Cmp(advertised[name]); order > 0 || order < 0 && mayLower && len(cards) > 0 {
-			due[name] = *installed
+			due[name] = installed
 		}
 	}
 	return due

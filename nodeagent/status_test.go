@@ -42,7 +42,8 @@ func TestANodeSaysWhyItOffersNothing(t *testing.T) {
 }
 
 func TestTotalsFallOnlyWhenNoPodCanFailForIt(t *testing.T) {
-	two := corev1.ResourceList{share.ResourceMemory: resource.MustParse("2Gi"), share.ResourceCompute: resource.MustParse("200")}
+	two := share.NodeResources(2, 2048)
+	released := corev1.ResourceList{share.ResourceMemory: resource.MustParse("2Gi"), share.ResourceCompute: resource.MustParse("200")}
 	a, b, unprobed := readyCard("a"), readyCard("b"), v1alpha1.Card{State: v1alpha1.CardUnhealthy}
 	for name, tc := range map[string]struct {
 		cards      []v1alpha1.Card
@@ -50,15 +51,16 @@ func TestTotalsFallOnlyWhenNoPodCanFailForIt(t *testing.T) {
 		idle       bool
 		want       string
 	}{
-		"a new node":                   {[]v1alpha1.Card{a, b}, nil, false, "2Gi 200"},
-		"no change":                    {[]v1alpha1.Card{a, b}, two, true, "0 0"},
-		"a card removed under pods":    {[]v1alpha1.Card{a}, two, false, "0 0"},
-		"a card removed from idle":     {[]v1alpha1.Card{a}, two, true, "1Gi 100"},
-		"a card that tells no size":    {[]v1alpha1.Card{a, unprobed}, two, true, "0 0"},
-		"a driver that finds no cards": {nil, two, true, "0 0"},
+		"a new node":                   {[]v1alpha1.Card{a, b}, nil, false, "2Gi 200 2k"},
+		"a node without the count":     {[]v1alpha1.Card{a, b}, released, false, "0 0 2k"},
+		"no change":                    {[]v1alpha1.Card{a, b}, two, true, "0 0 0"},
+		"a card removed under pods":    {[]v1alpha1.Card{a}, two, false, "0 0 0"},
+		"a card removed from idle":     {[]v1alpha1.Card{a}, two, true, "1Gi 100 1k"},
+		"a card that tells no size":    {[]v1alpha1.Card{a, unprobed}, two, true, "0 0 0"},
+		"a driver that finds no cards": {nil, two, true, "0 0 0"},
 	} {
 		due := totals(tc.cards, tc.advertised, tc.idle)
-		if got := fmt.Sprint(new(due[share.ResourceMemory]), " ", new(due[share.ResourceCompute])); got != tc.want || got == "0 0" && len(due) > 0 {
+		if got := fmt.Sprint(new(due[share.ResourceMemory]), " ", new(due[share.ResourceCompute]), " ", new(due[share.ResourceCards])); got != tc.want || got == "0 0 0" && len(due) > 0 {
 			t.Errorf("%s: got %v, want %s", name, due, tc.want)
 		}
 	}

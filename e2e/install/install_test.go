@@ -168,7 +168,7 @@ func testUninstall(t *testing.T) {
 
 	var node corev1.Node
 	harness.Must(t, harness.Cluster.Client.Get(t.Context(), client.ObjectKey{Name: sandbox.NodeName}, &node))
-	for _, name := range []corev1.ResourceName{share.ResourceCompute, share.ResourceMemory} {
+	for _, name := range share.ResourceNames() {
 		if amount, left := node.Status.Capacity[name]; left {
 			t.Errorf("the node still has %s of %s", amount.String(), name)
 		}

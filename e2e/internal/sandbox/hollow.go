@@ -78,8 +78,7 @@ func (n HollowNode) node() *corev1.Node {
 		for _, card := range n.Cards {
 			usableMiB += card.UsableMemoryMiB
 		}
-		resources[share.ResourceMemory] = *resource.NewQuantity(usableMiB*share.MiB, resource.BinarySI)
-		resources[share.ResourceCompute] = *resource.NewQuantity(100*int64(len(n.Cards)), resource.DecimalSI)
+		maps.Copy(resources, share.NodeResources(len(n.Cards), usableMiB))
 	}
 	maps.Copy(resources, n.Resources)
 	return &corev1.Node{
