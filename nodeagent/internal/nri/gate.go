@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/containerd/nri/pkg/api"
 	"k8s.io/apimachinery/pkg/util/version"
@@ -45,35 +43,6 @@ func (r containerRuntime) canTakeRule(linux *api.LinuxContainer) error {
 	return nil
 }
 
-// attempts remembers the gated containers that have not started. The runtime does not tell a plugin
-// that it has refused an adjustment. But the kubelet then creates a container of the same name.
-type attempts struct {
-	mu  sync.Mutex
-	ids map[containerName]string
-}
-
-type containerName struct{ podUID, name string }
-
-// begin records an attempt, and forgets those of pods that have gone.
-func (a *attempts) begin(c podstore.Container, pods *podstore.Snapshot) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.ids == nil {
-		a.ids = map[containerName]string{}
-	}
-	maps.DeleteFunc(a.ids, func(key containerName, _ string) bool { return pods.Pod(key.podUID) == nil })
-	a.ids[containerName{c.Pod.UID, c.Name}] = c.ID
-}
-
-// end forgets the attempt for a container's name, and returns its ID if there was one.
-func (a *attempts) end(c podstore.Container) (id string) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	key := containerName{c.Pod.UID, c.Name}
-	defer delete(a.ids, key)
-	return a.ids[key]
-}
-
 // addGate starts a gate for a container that should have one, adds its rule, and reports whether it did.
 // A container that cannot have its gate runs without, and the gate's Status says why.
 func (h *hooks) addGate(ctx context.Context, c podstore.Container, ctr *api.Container, adjustment *api.ContainerAdjustment) bool {
@@ -97,9 +66,12 @@ func (h *hooks) addGate(ctx context.Context, c podstore.Container, ctr *api.Cont
 }
 
 func (h *hooks) startGate(ctx context.Context, c podstore.Container, linux *api.LinuxContainer, limits []gate.Limit) (*api.LinuxSeccomp, error) {
-	if failed := h.attempts.end(c); failed != "" {
-		h.Gates.Remove(failed)
-		return nil, errRuleRefused
+	if failed, found := h.attempts.last(c); found {
+		h.Gates.Remove(failed.id)
+		if failed.blamesRule() {
+			h.attempts.forget(c)
+			return nil, errRuleRefused
+		}
 	}
 	if err := h.runtime.canTakeRule(linux); err != nil {
 		return nil, err
@@ -114,6 +86,12 @@ func (h *hooks) startGate(ctx context.Context, c podstore.Container, linux *api.
 		return nil, fmt.Errorf("its gate failed: %w", err)
 	}
 	return policy, nil
+}
+
+// PostCreateContainer tells that the runtime has accepted the container's adjustments.
+func (h *hooks) PostCreateContainer(_ context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
+	h.attempts.created(containerName{sandbox.GetUid(), ctr.GetName()})
+	return nil
 }
 
 func gated(c podstore.Container) launcher.Container {

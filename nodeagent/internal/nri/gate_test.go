@@ -1,6 +1,7 @@
 package nri
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -57,6 +58,30 @@ func TestAContainerWhoseGateFailsStartsWithoutAndALaterAgentKnowsWhy(t *testing.
 		}
 		if err := agent.RemoveContainer(t.Context(), pod, ctr); err != nil || len(agent.Gates.List()) > 0 {
 			t.Errorf("after its removal: %v and %v", err, agent.Gates.List())
+		}
+	}
+}
+
+func TestTheRuleIsBlamedForOneFailedCreationOrTwoFailedStarts(t *testing.T) {
+	n, pod := newNode(t), sandbox("a")
+	ctr := &api.Container{Id: "id", Name: "main"}
+	if _, _, err := n.CreateContainer(t.Context(), pod, ctr); err != nil {
+		t.Fatal(err)
+	}
+	c := containerOf(n.podOf(pod), ctr)
+	for history, want := range map[string]bool{"asked": true, "created": false, "created created": true, "started": false, "created started created": false} {
+		n.attempts.forget(c)
+		for reached := range strings.FieldsSeq(history) {
+			n.attempts.begin(c, n.Pods.Snapshot())
+			if reached != "asked" {
+				_ = n.PostCreateContainer(t.Context(), pod, ctr)
+			}
+			if reached == "started" {
+				_ = n.StartContainer(t.Context(), pod, ctr) // It lacks its card here, which does not matter.
+			}
+		}
+		if _, err := n.startGate(t.Context(), c, nil, nil); errors.Is(err, errRuleRefused) != want {
+			t.Errorf("after %q: got %v", history, err)
 		}
 	}
 }

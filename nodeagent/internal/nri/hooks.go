@@ -38,7 +38,7 @@ func (h *hooks) Configure(_ context.Context, _, runtime, release string) (api.Ev
 	}
 	h.runtime = containerRuntime{runtime, release}
 	var events api.EventMask
-	events.Set(api.Event_CREATE_CONTAINER, api.Event_START_CONTAINER, api.Event_POST_START_CONTAINER, api.Event_STOP_CONTAINER, api.Event_REMOVE_CONTAINER)
+	events.Set(api.Event_CREATE_CONTAINER, api.Event_POST_CREATE_CONTAINER, api.Event_START_CONTAINER, api.Event_POST_START_CONTAINER, api.Event_STOP_CONTAINER, api.Event_REMOVE_CONTAINER)
 	if h.CDIKind != "" && takesValidators(runtime, release) {
 		events.Set(api.Event_VALIDATE_CONTAINER_ADJUSTMENT)
 	}
@@ -144,7 +144,7 @@ func (h *hooks) StartContainer(ctx context.Context, sandbox *api.PodSandbox, ctr
 		return nil
 	}
 	c := containerOf(pod, ctr)
-	h.attempts.end(c)
+	h.attempts.forget(c)
 	if h.lacksCards(c, ctr) {
 		h.reportMissing(c, "its start was refused")
 		return errors.New("gpuslice: the container was created without its card while the node agent was away")
