@@ -73,6 +73,9 @@ func (g *gate) allocate(c *caller, allocation call.Allocation, limit Limit, a *a
 		}
 		return true
 	}
+	// The container may exit on the refusal before it is reported.
+	g.hold()
+	defer g.release()
 	if !c.reply(allocation.Refusal()) {
 		return false
 	}

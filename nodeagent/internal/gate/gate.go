@@ -42,9 +42,9 @@ type gate struct {
 	folder  Folder
 	journal *journal
 	spec    atomic.Pointer[Spec]
-	// open counts the listeners, and the connections that may still bring one. closed is signalled when it falls.
-	open     atomic.Int64
-	closed   chan struct{}
+	// holds counts the listeners, the connections that may still bring one, and the refusals that are not yet reported.
+	holds    atomic.Int64
+	released chan struct{}
 	warmUp   sync.Once
 	accounts accounts
 
@@ -69,7 +69,7 @@ func run(folder Folder) error {
 	if err != nil {
 		return err
 	}
-	g := &gate{folder: folder, journal: journal, closed: make(chan struct{}, 1)}
+	g := &gate{folder: folder, journal: journal, released: make(chan struct{}, 1)}
 	g.spec.Store(&Spec{})
 	spec := g.readSpec()
 	if !journal.detached {
@@ -94,7 +94,8 @@ func run(folder Folder) error {
 	g.report(func(s *Status) { s.PID = os.Getpid() })
 	g.resume(listeners)
 	for _, fd := range connections {
-		g.hold(func() { g.receive(fd) })
+		g.hold()
+		go g.receive(fd)
 	}
 	go g.accept()
 	g.awaitEnd()
@@ -137,24 +138,22 @@ func (g *gate) report(change func(*Status)) {
 	_ = g.folder.Status().Write(g.status)
 }
 
-// hold runs work in the background, and keeps the gate alive until it returns.
-func (g *gate) hold(work func()) {
-	g.open.Add(1)
-	go func() {
-		work()
-		g.open.Add(-1)
-		select {
-		case g.closed <- struct{}{}:
-		default:
-		}
-	}()
+// hold keeps the gate alive until a matching release.
+func (g *gate) hold() { g.holds.Add(1) }
+
+func (g *gate) release() {
+	g.holds.Add(-1)
+	select {
+	case g.released <- struct{}{}:
+	default:
+	}
 }
 
 // awaitEnd returns once the container's last process has ended, or if none ever starts.
 func (g *gate) awaitEnd() {
 	for {
-		if g.open.Load() > 0 {
-			<-g.closed
+		if g.holds.Load() > 0 {
+			<-g.released
 			continue
 		}
 		g.mu.Lock()

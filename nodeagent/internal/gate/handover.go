@@ -22,12 +22,14 @@ func (g *gate) accept() {
 			time.Sleep(10 * time.Millisecond)
 			continue
 		}
-		g.hold(func() { g.receive(fd) })
+		g.hold()
+		go g.receive(fd)
 	}
 }
 
 // receive takes the listener from a connection. The container's state, which comes with it, is not needed.
 func (g *gate) receive(connection int) {
+	defer g.release()
 	defer unix.Close(connection)
 	_ = unix.SetsockoptTimeval(connection, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &handOverTimeout)
 	state, control := make([]byte, 4096), make([]byte, unix.CmsgSpace(4))
@@ -50,11 +52,9 @@ func (g *gate) receive(connection int) {
 }
 
 func (g *gate) attach(l *listener) {
-	g.hold(func() {
-		go g.serve(l)
-		g.report(func(s *Status) { s.Attached = true })
-		<-l.ended
-	})
+	g.hold()
+	g.report(func(s *Status) { s.Attached = true })
+	go g.serve(l)
 }
 
 // inherit sorts the descriptors that the gate's last process had open, and closes those that its NVML left.

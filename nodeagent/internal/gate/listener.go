@@ -18,8 +18,6 @@ type listener struct {
 	// file keeps the descriptor's number from being reused while a call is still being answered.
 	file *os.File
 	raw  syscall.RawConn
-	// ended is closed once no process is left under the filter.
-	ended chan struct{}
 }
 
 // response is the kernel's seccomp_notif_resp.
@@ -33,7 +31,7 @@ type response struct {
 func newListener(fd int) *listener {
 	// From Linux 6.6 this runs caller and gate in turn on one core, which is much quicker.
 	_ = unix.IoctlSetInt(fd, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
-	l := &listener{fd: fd, file: os.NewFile(uintptr(fd), "listener"), ended: make(chan struct{})}
+	l := &listener{fd: fd, file: os.NewFile(uintptr(fd), "listener")}
 	l.raw, _ = l.file.SyscallConn()
 	return l
 }
@@ -56,7 +54,7 @@ func (g *gate) serve(l *listener) {
 		}
 	}
 	_ = l.file.Close()
-	close(l.ended)
+	g.release()
 }
 
 // await waits for a call. It returns false if none can come any more.

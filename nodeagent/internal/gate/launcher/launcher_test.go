@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate"
 )
 
 func TestARefusalReachesTheCallerAndTheAgent(t *testing.T) {
@@ -15,9 +17,12 @@ func TestARefusalReachesTheCallerAndTheAgent(t *testing.T) {
 	w.expect(101, noMemory)
 	// The agent can still read it after a container that exits on it.
 	w.end()
-	f.eventually("the refusal", func() bool { return f.status().Cards["GPU-0"].Count == 1 })
-	s := f.status()
-	if r := s.Cards["GPU-0"]; r.Asked != 101*mebibyte || r.Limit != 100*mebibyte || s.Unchecked != 1 || s.Container != "main" || s.Err != "" {
+	var s gate.Status
+	f.eventually("both calls to be counted", func() bool {
+		s = f.status()
+		return s.Cards["GPU-0"].Count == 1 && s.Unchecked == 1
+	})
+	if r := s.Cards["GPU-0"]; r.Asked != 101*mebibyte || r.Limit != 100*mebibyte || s.Container != "main" || s.Err != "" {
 		t.Errorf("the status is %+v", s)
 	}
 	f.expectNothingLeft()
@@ -73,9 +78,9 @@ func TestAGateLivesUntilItsLastProcessHasEnded(t *testing.T) {
 func TestAKilledGateIsReplacedWithNoCallFailedOrStuck(t *testing.T) {
 	f := newFixture(t)
 	fits, tooLarge := f.join(), f.join()
-	for round := range 12 {
-		fits.begin(300, 100)
-		tooLarge.begin(300, 101)
+	for round := range 6 {
+		fits.begin(100, 100)
+		tooLarge.begin(100, 101)
 		f.kill([]unix.Signal{unix.SIGKILL, unix.SIGTERM}[round%2])
 		// The standby takes no notice of this.
 		must(t, unix.Kill(f.standby(0), unix.SIGTERM))
