@@ -20,8 +20,8 @@ const maxCards = 64
 
 // daemon keeps the files and sockets under root in step with the machine.
 type daemon struct {
-	root, cdiDir string
-	machine      *machine
+	root    string
+	machine *machine
 
 	configuring sync.Mutex
 	// exports is the version script with which the library was last built.
@@ -29,8 +29,8 @@ type daemon struct {
 	cardSockets map[string]net.Listener
 }
 
-func serve(ctx context.Context, root, cdiDir string, config driver.Config, withControlDevice bool) error {
-	d := &daemon{root: root, cdiDir: cdiDir, machine: newMachine(withControlDevice), cardSockets: map[string]net.Listener{}}
+func serve(ctx context.Context, root string, config driver.Config, withControlDevice bool) error {
+	d := &daemon{root: root, machine: newMachine(withControlDevice), cardSockets: map[string]net.Listener{}}
 	if err := removeIfPresent(driver.ReadyPath(root)); err != nil {
 		return err
 	}
@@ -92,10 +92,10 @@ func (d *daemon) configure(config driver.Config) error {
 		return err
 	}
 	d.machine.configure(config)
-	if err := d.listenForCards(config.Cards); err != nil {
+	if err := d.listenForCards(config.Cards); err != nil || !d.machine.hasControlDevice {
 		return err
 	}
-	return writeCDISpec(d.cdiDir, d.root, config, d.machine.hasControlDevice)
+	return installForToolkit(d.root, config)
 }
 
 func validate(config driver.Config) error {

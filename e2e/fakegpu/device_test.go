@@ -41,7 +41,7 @@ func startWithControlDevice(t *testing.T) (string, *driver.Client) {
 		t.Skip("mounting the control device needs root")
 	}
 	dir := t.TempDir()
-	daemon := exec.Command("/proc/self/exe", "serve", "--root", dir, "--cdi-dir", dir, "--control-device")
+	daemon := exec.Command("/proc/self/exe", "serve", "--root", dir, "--control-device")
 	daemon.Stderr, daemon.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
 	check(t, daemon.Start())
 	t.Cleanup(func() { _, _ = daemon.Process.Kill(), daemon.Wait() })

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
-	oci "github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/gpuslice/gpuslice/e2e/internal/driver"
 )
@@ -56,7 +55,7 @@ func withDaemon(m *testing.M) (err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	served := make(chan error, 1)
-	go func() { served <- serve(ctx, root, filepath.Join(root, "cdi"), baseConfig(), false) }()
+	go func() { served <- serve(ctx, root, baseConfig(), false) }()
 	for control == nil {
 		select {
 		case err := <-served:
@@ -244,22 +243,4 @@ func TestSlowCallHoldsUpNoOther(t *testing.T) {
 	eventually(t, "the slow call", func(c driver.CardState) bool { return c.Calls[slow] > before.Calls[slow] })
 	_, ret := device.GetProcessUtilization(0)
 	expect(t, "another call", ret, nvml.ERROR_NOT_SUPPORTED)
-}
-
-func TestRuntimeMountsTheVisibleCards(t *testing.T) {
-	firstCard(t)
-	second := driver.T4(1).UUID
-	for visible, want := range map[string]string{"": "", "void": "", "none": "", second: second, "all": firstUUID + " " + second} {
-		config := filepath.Join(t.TempDir(), "config.json")
-		env := []string{visibleDevices + "=all", visibleDevices + "=" + visible}
-		check(t, replaceJSON(config, oci.Spec{Process: &oci.Process{Env: env}}))
-		check(t, addVisibleCards(bundleDir([]string{"create", "--bundle", filepath.Dir(config), "id"}), filepath.Join(root, "cdi")))
-		container, err := readJSON[oci.Spec](config)
-		check(t, err)
-		var mounted []string
-		for _, mount := range container.Mounts {
-			mounted = append(mounted, filepath.Base(mount.Destination))
-		}
-		expect(t, "mounts for "+visible, strings.Join(mounted, " "), want)
-	}
 }

@@ -2,10 +2,9 @@
 // their memory and their time slices, and a libnvidia-ml.so.1 that asks it. With
 // --control-device it also answers the kernel driver's ioctls, and has a libcuda.so.1 that makes them.
 //
-//	fakegpu serve --root DIR --cdi-dir DIR [--config FILE] [--control-device]
-//	fakegpu runtime RUNC-ARGUMENTS
+//	fakegpu serve --root DIR [--config FILE] [--control-device]
 //
-// Under the name nvidia-container-runtime it acts as "fakegpu runtime".
+// Under the name fakegpu-runc it wraps runc, and connects containers to the cards that they were given.
 package main
 
 import (
@@ -32,27 +31,24 @@ func main() {
 
 func run(args []string) error {
 	switch {
-	case filepath.Base(args[0]) == "nvidia-container-runtime":
+	case filepath.Base(args[0]) == "fakegpu-runc":
 		return wrapRunc(args[1:])
-	case len(args) > 1 && args[1] == "runtime":
-		return wrapRunc(args[2:])
 	case len(args) > 1 && args[1] == "serve":
 		return runServe(args[2:])
 	}
-	return errors.New("usage: fakegpu serve --root DIR --cdi-dir DIR [--config FILE] [--control-device], or fakegpu runtime RUNC-ARGUMENTS")
+	return errors.New("usage: fakegpu serve --root DIR [--config FILE] [--control-device]")
 }
 
 func runServe(args []string) error {
 	flags := flag.NewFlagSet("fakegpu serve", flag.ExitOnError)
 	root := flags.String("root", "", "directory for the library and the sockets")
-	cdiDir := flags.String("cdi-dir", "", "directory for the CDI spec")
 	configFile := flags.String("config", "", "JSON file with the cards (default: two T4s)")
-	controlDevice := flags.Bool("control-device", false, "mount dev/nvidiactl under the root; needs root and FUSE")
+	controlDevice := flags.Bool("control-device", false, "mount dev/nvidiactl under the root, and make the cards' device nodes; needs root and FUSE")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	if *root == "" || *cdiDir == "" {
-		return errors.New("--root and --cdi-dir are required")
+	if *root == "" {
+		return errors.New("--root is required")
 	}
 	config, err := readConfig(*configFile)
 	if err != nil {
@@ -64,7 +60,7 @@ func runServe(args []string) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
-	return serve(ctx, absoluteRoot, *cdiDir, config, *controlDevice)
+	return serve(ctx, absoluteRoot, config, *controlDevice)
 }
 
 func readConfig(path string) (driver.Config, error) {

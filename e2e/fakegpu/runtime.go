@@ -1,25 +1,28 @@
 package main
 
 import (
-	"fmt"
+	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
-	cdi "tags.cncf.io/container-device-interface/specs-go"
+
+	"github.com/gpuslice/gpuslice/e2e/internal/driver"
 )
 
-const runtimeCDIDir = "/var/run/cdi"
+var cardNode = regexp.MustCompile(`^/dev/nvidia[0-9]+$`)
 
-// wrapRunc stands in for NVIDIA's container runtime: it gives a container that
-// is being created the cards that its environment names, then becomes runc.
+// wrapRunc stands between a container runtime and runc, in the kernel driver's place. It
+// makes the device nodes of a container that is being created lead to the simulated cards.
+// Which nodes a container gets is left to NVIDIA's toolkit.
 func wrapRunc(args []string) error {
 	if slices.Contains(args, "create") {
-		if err := addVisibleCards(bundleDir(args), runtimeCDIDir); err != nil {
+		if err := connectCards(filepath.Join(bundleDir(args), "config.json"), driver.NodeRoot); err != nil {
 			return err
 		}
 	}
@@ -42,43 +45,40 @@ func bundleDir(args []string) string {
 	return "."
 }
 
-func addVisibleCards(bundle, cdiDir string) error {
-	path := filepath.Join(bundle, "config.json")
-	container, err := readJSON[oci.Spec](path)
-	if err != nil || container.Process == nil {
-		return err
-	}
-	names := visibleNames(container.Process.Env)
-	if len(names) == 0 {
-		return nil
-	}
-	spec, err := readJSON[cdi.Spec](filepath.Join(cdiDir, cdiSpecName))
+// connectCards adds to a container's configuration a socket for each card's node, and the control device.
+func connectCards(file, root string) error {
+	text, err := os.ReadFile(file)
 	if err != nil {
 		return err
 	}
-	mounts := spec.ContainerEdits.Mounts
-	for _, name := range names {
-		i := slices.IndexFunc(spec.Devices, func(device cdi.Device) bool { return device.Name == name })
-		if i < 0 {
-			return fmt.Errorf("%s: unknown device %q", visibleDevices, name)
+	var container oci.Spec
+	if err := json.Unmarshal(text, &container); err != nil || container.Linux == nil {
+		return err
+	}
+	var mounts []oci.Mount
+	for _, device := range container.Linux.Devices {
+		if !cardNode.MatchString(device.Path) || device.Major != nodeMajor {
+			continue
 		}
-		mounts = append(mounts, spec.Devices[i].ContainerEdits.Mounts...)
-	}
-	for _, mount := range mounts {
-		container.Mounts = append(container.Mounts, oci.Mount{Source: mount.HostPath, Destination: mount.ContainerPath, Options: mount.Options})
-	}
-	return replaceJSON(path, container)
-}
-
-// visibleNames reads the devices out of an environment, in which the last setting wins.
-func visibleNames(env []string) []string {
-	for _, setting := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(setting, visibleDevices+"="); ok {
-			if value == "" || value == "void" || value == "none" {
-				return nil
-			}
-			return strings.Split(value, ",")
+		uuid, err := os.ReadFile(uuidFile(root, device.Path))
+		if err != nil {
+			return err
 		}
+		// The socket's folder is mounted, so that it outlasts a restart of the daemon.
+		mounts = append(mounts, oci.Mount{
+			Source:      filepath.Dir(driver.CardSocket(root, string(uuid))),
+			Destination: filepath.Dir(driver.CardSocket(driver.ContainerRoot, string(uuid))),
+			Options:     []string{"ro", "nosuid", "nodev", "bind"},
+		})
 	}
-	return nil
+	if len(mounts) == 0 {
+		return nil
+	}
+	// The toolkit passes it over, as it is no character device.
+	control := oci.Mount{Source: driver.ControlDevice(root), Destination: driver.ControlDevice(driver.ContainerRoot), Options: []string{"nosuid", "nodev", "bind"}}
+	container.Mounts = append(container.Mounts, append(mounts, control)...)
+	if text, err = json.Marshal(container); err != nil {
+		return err
+	}
+	return os.WriteFile(file, text, 0o644)
 }

@@ -70,9 +70,10 @@ func plantInCards(t *testing.T) {
 	kubectl(t, "delete pods -n gpuslice-system -l app.kubernetes.io/component=agent")
 	expectDiagnosis(t, "warning cards: card 1 of node sandbox is not offered",
 		"warning levels: card 0 of node sandbox cannot hold a memory limit", "books compute without enforcing it")
-	harness.Must(t, gpus.Update(func(c *driver.Config) { c.NoCDI = true }))
+	harness.Exec(t, "rm", sandbox.CDISpec)
 	expectFinding(t, "fault hand-over: node sandbox offers no card", "no CDI spec")
 	harness.Must(t, gpus.Configure(driver.Default()))
+	harness.Must(t, harness.Cluster.GenerateCDISpec(t.Context()))
 }
 
 func plantInScheduler(t *testing.T, namespace string) {

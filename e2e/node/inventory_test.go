@@ -46,7 +46,7 @@ func startDriver(t *testing.T, name string, config driver.Config, flags ...strin
 	dir = filepath.Join(harness.Cluster.Dir, name)
 	encoded, err := json.Marshal(config)
 	harness.Must(t, errors.Join(err, os.MkdirAll(dir, 0o755), os.WriteFile(dir+".json", encoded, 0o600)))
-	args := append([]string{"serve", "--root", dir, "--cdi-dir", dir, "--config", dir + ".json"}, flags...)
+	args := append([]string{"serve", "--root", dir, "--config", dir + ".json"}, flags...)
 	harness.Must(t, harness.Cluster.StartProcess(name+"-driver", "fakegpu", args...))
 	t.Cleanup(func() { stop(t, name+"-driver") })
 	harness.Eventually(t, "the driver", func(context.Context) error {

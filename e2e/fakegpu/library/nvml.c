@@ -209,6 +209,10 @@ int nvmlDeviceGetHandleByIndex(unsigned index, device *out) { return handle(__fu
 ALIAS(nvmlDeviceGetHandleByIndex_v2, nvmlDeviceGetHandleByIndex)
 int nvmlDeviceGetHandleByUUID(const char *uuid, device *out) { return handle(__func__, NO_CARD, uuid, out); }
 
+// No card here is split into MIG devices.
+int nvmlDeviceIsMigDeviceHandle(device d, unsigned *is) { return *is = 0, SUCCESS; }
+int nvmlDeviceGetMaxMigDeviceCount(device d, unsigned *count) { return *count = 0, SUCCESS; }
+
 CARD_TEXT(nvmlDeviceGetUUID)
 CARD_TEXT(nvmlDeviceGetName)
 CARD(nvmlDeviceGetIndex, 4)

@@ -90,7 +90,7 @@ func Dial(root string) (*Client, error) {
 func (c *Client) State() (State, error) { return c.send(Command{}) }
 
 // Configure replaces the configuration. Cards that stay keep their processes;
-// the library and the CDI spec are rewritten if they differ.
+// the library is rebuilt if it differs.
 func (c *Client) Configure(config Config) error {
 	_, err := c.send(Command{Configure: &config})
 	return err

@@ -27,8 +27,6 @@ type Config struct {
 	NoLibrary bool `json:"noLibrary,omitempty"`
 	// NotLoaded makes nvmlInit answer that the kernel module is not loaded.
 	NotLoaded bool `json:"notLoaded,omitempty"`
-	// NoCDI leaves out the CDI spec, as on a node without NVIDIA's toolkit.
-	NoCDI bool `json:"noCDI,omitempty"`
 	// AllocationTime is how long an ioctl that allocates takes, before NVML shows its memory.
 	AllocationTime time.Duration `json:"allocationTime,omitempty"`
 }
@@ -148,6 +146,9 @@ func ControlSocket(root string) string { return filepath.Join(root, "control.soc
 // CardSocket is where workloads reach a card. A container has the cards that
 // it was given under ContainerRoot.
 func CardSocket(root, uuid string) string { return filepath.Join(root, "cards", uuid, "socket") }
+
+// NodeRoot is the daemon's root on the sandbox's node. The GPU Operator puts its driver there.
+const NodeRoot = "/run/nvidia/driver"
 
 // ContainerRoot stands for the daemon's root inside a container.
 const ContainerRoot = "/dev/fakegpu"

@@ -112,7 +112,7 @@ func mountState(dir string) error {
 }
 
 // overlayEtc keeps what the node writes under /etc from the machine, and the
-// machine's real GPUs, which /etc/cdi describes, from the node.
+// machine's real GPUs and the settings of its container toolkit from the node.
 func overlayEtc(dir string) error {
 	upper, work := filepath.Join(dir, "etc"), filepath.Join(dir, "etc.work")
 	if err := errors.Join(os.Mkdir(upper, 0o755), os.Mkdir(work, 0o755)); err != nil {
@@ -121,7 +121,7 @@ func overlayEtc(dir string) error {
 	if err := mount("overlay", "/etc", "overlay", 0, "lowerdir=/etc,upperdir="+upper+",workdir="+work); err != nil {
 		return err
 	}
-	return os.RemoveAll("/etc/cdi")
+	return errors.Join(os.RemoveAll("/etc/cdi"), os.RemoveAll("/etc/nvidia-container-runtime"))
 }
 
 func maskTunables() error {

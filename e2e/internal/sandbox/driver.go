@@ -15,15 +15,11 @@ func (s *Sandbox) DriverRoot() string {
 	if s.Mode == ProcessesOnly {
 		return s.file("driver")
 	}
-	return "/run/nvidia/driver"
+	return driver.NodeRoot
 }
 
 func (s *Sandbox) startDriver(config *driver.Config) error {
-	cdiDir := "/var/run/cdi"
-	if s.Mode == ProcessesOnly {
-		cdiDir = s.file("cdi")
-	}
-	args := []string{"serve", "--root", s.DriverRoot(), "--cdi-dir", cdiDir}
+	args := []string{"serve", "--root", s.DriverRoot()}
 	if s.Mode == WithKubelet {
 		args = append(args, "--control-device")
 	}

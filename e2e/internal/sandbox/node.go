@@ -30,7 +30,7 @@ const (
 var nodeFiles embed.FS
 
 func (s *Sandbox) startNode(ctx context.Context) error {
-	if err := s.writeNodeFiles(); err != nil {
+	if err := errors.Join(s.writeNodeFiles(), s.setUpToolkit(ctx)); err != nil {
 		return err
 	}
 	if err := s.StartProcess("containerd", "containerd", "--config", s.file("containerd.toml")); err != nil {
@@ -66,6 +66,7 @@ func (s *Sandbox) writeNodeFiles() error {
 	}
 	values := map[string]string{
 		"Dir": s.Dir, "PauseImage": PauseImage, "CNIPrograms": filepath.Dir(s.Program("host-local")),
+		"Runc": s.runc(), "NVIDIARuntime": s.Program("nvidia-container-runtime"),
 		"Bridge": isolate.Bridge, "NodeIP": isolate.NodeIP, "PodCIDR": isolate.PodCIDR, "DNSIP": isolate.DNSIP,
 	}
 	for _, t := range templates.Templates() {
@@ -77,7 +78,7 @@ func (s *Sandbox) writeNodeFiles() error {
 			return err
 		}
 	}
-	return os.Symlink(s.Program("fakegpu"), s.file("nvidia-container-runtime"))
+	return nil
 }
 
 func (s *Sandbox) nodeReady(ctx context.Context) error {

@@ -19,7 +19,7 @@ func (s *Sandbox) gatherPrograms(ctx context.Context) (err error) {
 	needed := []tools.Tool{tools.Kubernetes(), tools.Etcd, tools.Helm}
 	own := []string{"./e2e/sandbox/init", "./e2e/fakegpu"}
 	if s.Mode == WithKubelet {
-		needed = append(needed, tools.Containerd, tools.Runc, tools.CNI)
+		needed = append(needed, tools.Containerd, tools.Runc, tools.CNI, tools.Toolkit)
 		own = append(own, "./e2e/sandbox/pause", "./e2e/sandbox/dns", "./e2e/fakegpu/gpuload")
 	}
 	for _, tool := range needed {

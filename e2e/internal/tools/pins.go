@@ -65,6 +65,17 @@ var (
 		Module: "github.com/opencontainers/runc", BuildTime: "a CPU-minute",
 		Programs: map[string]string{"runc": "."},
 	}
+	// Toolkit is NVIDIA's container toolkit, in the release of GPU Operator 26.7.
+	Toolkit = Tool{
+		Name: "nvidia-container-toolkit", Version: "1.20.0",
+		Module: "github.com/NVIDIA/nvidia-container-toolkit", BuildTime: "a CPU-minute",
+		Programs: map[string]string{
+			"nvidia-ctk":               "cmd/nvidia-ctk",
+			"nvidia-container-runtime": "cmd/nvidia-container-runtime",
+		},
+		// The driver's functions are found only once its library has been loaded.
+		LinkFlags: "-extldflags=-Wl,-z,lazy",
+	}
 	CNI = Tool{
 		Name: "cni-plugins", Version: "1.9.1",
 		Module: "github.com/containernetworking/plugins", BuildTime: "a CPU-minute",
