@@ -9,6 +9,7 @@ package nodeagent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"path/filepath"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
+	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
@@ -67,8 +69,10 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 		IdleInterval: o.idleInterval, Open: (&gpu.Library{Root: o.driverRoot}).Open, Cgroups: cgroups, Pods: pods,
 		Report: notices.report, Changed: changed, Log: log,
 	})
+	devices := newDeviceChecker(o, cgroups, notices.report)
 	hooks := nri.Config{
 		Socket: o.nriSocket, Pods: pods, Cgroups: cgroups, SetLimits: cards.SetLimits, Gates: gates, Report: notices.report, Log: log,
+		DeviceNames: share.DeviceNames(o.deviceNames), CheckDevices: devices.Check,
 		Changed: func(connected bool) { cards.SetNRI(connected); changed() },
 	}
 	if o.usesCDI() {
@@ -80,7 +84,7 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	group, ctx := errgroup.WithContext(ctx)
 	background := func(run func()) { group.Go(func() error { run(); return nil }) }
 	group.Go(func() error { return cards.Run(ctx) })
-	group.Go(func() error { return cluster.watch(ctx, pods, changed) })
+	group.Go(func() error { return cluster.watch(ctx, pods, changed, log) })
 	group.Go(func() error { return serve(ctx, o.metricsAddress, metricsHandler(pods, cards, plugin)) })
 	group.Go(func() error { return serve(ctx, o.healthAddress, healthHandler(cards.Alive, node.ready)) })
 	background(func() {
@@ -91,7 +95,9 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 		plugin.Run(ctx)
 	})
 	background(func() {
-		podsQueue.run(ctx, log, func(ctx context.Context) error { return notices.sync(ctx, cards.Snapshot()) }, notices.syncOverruns)
+		podsQueue.run(ctx, log, func(ctx context.Context) error {
+			return errors.Join(notices.sync(ctx, cards.Snapshot()), cluster.checkDevices(ctx, pods.Snapshot(), devices))
+		}, notices.syncOverruns)
 	})
 	background(func() { nodeQueue.run(ctx, log, node.sync, node.markStopped) })
 	if o.stateDir != "" {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/go-logr/logr"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -28,11 +29,12 @@ const (
 	writeTimeout = 10 * time.Second
 )
 
-// cluster is the agent's view of the API server: its own node, that node's pods, and nothing else.
+// cluster is the agent's view of the API server: its own node, what is on that node, and nothing else.
 type cluster struct {
 	writer   client.Client
 	cache    cache.Cache
 	watched  []client.Object
+	slices   *sliceWatch
 	events   record.EventBroadcaster
 	recorder record.EventRecorder
 }
@@ -73,6 +75,9 @@ func connect(config *rest.Config, o Options) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	if c.slices, err = newSliceWatch(config, o.nodeName); err != nil {
+		return nil, err
+	}
 
 	bounded := rest.CopyConfig(config)
 	bounded.Timeout = writeTimeout
@@ -90,7 +95,7 @@ func connect(config *rest.Config, o Options) (*cluster, error) {
 }
 
 // watch keeps the pod store up to date, and calls changed after each change of any watched object, until ctx ends.
-func (c *cluster) watch(ctx context.Context, pods *podstore.Store, changed func()) error {
+func (c *cluster) watch(ctx context.Context, pods *podstore.Store, changed func(), log logr.Logger) error {
 	update := func(before, after any) {
 		if last, ok := before.(toolscache.DeletedFinalStateUnknown); ok {
 			before = last.Obj
@@ -111,7 +116,10 @@ func (c *cluster) watch(ctx context.Context, pods *podstore.Store, changed func(
 		DeleteFunc: func(object any) { update(object, nil) },
 	}
 
-	var synced []toolscache.InformerSynced
+	if err := c.slices.start(ctx, changed, log); err != nil {
+		return err
+	}
+	synced := []toolscache.InformerSynced{c.slices.settled}
 	for _, kind := range append(c.watched, &corev1.Pod{}) {
 		informer, err := c.cache.GetInformer(ctx, kind)
 		if err != nil {

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 
 	"github.com/gpuslice/gpuslice/api/share"
@@ -18,7 +19,7 @@ func devicePluginObstacles(node *corev1.Node, pods []corev1.Pod) []obstacle {
 	const reason = "RivalDevicePlugin"
 	if name, found := share.DevicePluginResource(node.Status.Allocatable); found {
 		return []obstacle{{reason, fmt.Sprintf(
-			"The node also advertises %s: %v, so a card could be given out twice. Take NVIDIA's device plugin off this node (under the GPU Operator, label it nvidia.com/gpu.deploy.device-plugin=false), or remove the label %s",
+			"The node also advertises %s: %v, so a card could be given out twice. Take NVIDIA's device plugin off this node (under the GPU Operator, set its devicePlugin.enabled=false), or remove the label %s",
 			name, new(node.Status.Allocatable[name]), share.EnabledLabel)}}
 	}
 	var holders []string
@@ -33,6 +34,17 @@ func devicePluginObstacles(node *corev1.Node, pods []corev1.Pod) []obstacle {
 		return nil
 	}
 	return []obstacle{{reason, fmt.Sprintf("Pod %s still holds a card from NVIDIA's device plugin. Let it finish, or drain the node", slices.Min(holders))}}
+}
+
+// draObstacles finds NVIDIA's DRA driver on the node.
+func draObstacles(node string, published []resourcev1.ResourceSlice) []obstacle {
+	name, found := share.DRADriverSlice(node, published)
+	if !found {
+		return nil
+	}
+	return []obstacle{{"RivalDRADriver", fmt.Sprintf(
+		"NVIDIA's DRA driver also offers the node's cards, in ResourceSlice %s, so a card could be given out twice. Drain the pods that claim them and take that driver off this node, or remove the label %s",
+		name, share.EnabledLabel)}}
 }
 
 // runtimeObstacles checks the Env hand-over. class is nil if the named RuntimeClass does not exist.

@@ -22,6 +22,7 @@ type Options struct {
 	driverRoot, cgroupRoot, stateDir   string
 	nodeDriverRoot                     string
 	handOver, runtimeClass             string
+	deviceNames                        string
 	cdiKind, cdiDirs, nriSocket        string
 	interval, idleInterval, faultQuiet time.Duration
 	leaseNamespace                     string
@@ -39,6 +40,7 @@ func (o *Options) BindFlags(flags *flag.FlagSet) {
 	flags.StringVar(&o.stateDir, "state-dir", "", "A folder in which to remember the node's shares, for a restart while the API server is down. Empty remembers nothing.")
 	flags.StringVar(&o.handOver, "hand-over", string(v1alpha1.HandOverCDI), "How containers get their cards: CDI or Env.")
 	flags.StringVar(&o.runtimeClass, "runtime-class", "nvidia", "Env: the RuntimeClass of NVIDIA's container runtime. Empty if that is the node's default runtime.")
+	flags.StringVar(&o.deviceNames, "device-names", string(share.DeviceNamesUUID), "Env: how cards are named to NVIDIA's container runtime: UUID or Qualified.")
 	flags.StringVar(&o.cdiKind, "cdi-kind", "nvidia.com/gpu", "CDI: the kind under which NVIDIA's toolkit publishes the cards.")
 	flags.StringVar(&o.cdiDirs, "cdi-dirs", "/etc/cdi,/var/run/cdi", "CDI: the folders of the runtime's CDI specs, split by commas.")
 	flags.StringVar(&o.nriSocket, "nri-socket", "/var/run/nri/nri.sock", "The container runtime's NRI socket.")
@@ -60,6 +62,9 @@ func (o *Options) Validate() error {
 	}
 	if !o.usesCDI() && o.handOver != string(v1alpha1.HandOverEnv) {
 		errs = append(errs, fmt.Errorf("--hand-over is %q; want CDI or Env", o.handOver))
+	}
+	if names := share.DeviceNames(o.deviceNames); names != share.DeviceNamesUUID && names != share.DeviceNamesQualified {
+		errs = append(errs, fmt.Errorf("--device-names is %q; want UUID or Qualified", names))
 	}
 	if o.usesCDI() && !parser.IsQualifiedName(o.cdiKind+"=0") {
 		errs = append(errs, fmt.Errorf("--cdi-kind is %q; want vendor/class, such as nvidia.com/gpu", o.cdiKind))

@@ -103,6 +103,7 @@ func (p *publisher) examine(ctx context.Context, node *corev1.Node, inventory en
 		return findings{}, err
 	}
 	f := findings{Snapshot: inventory, handOver: v1alpha1.HandOver(p.options.handOver), obstacles: devicePluginObstacles(node, pods.Items)}
+	f.obstacles = append(f.obstacles, draObstacles(node.Name, p.slices.list())...)
 	switch name := p.options.runtimeClass; {
 	case p.options.usesCDI():
 		f.obstacles = append(f.obstacles, nriObstacles(p.plugin.Err())...)

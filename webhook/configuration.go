@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 
+	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/webhook/internal/admit"
 	"github.com/gpuslice/gpuslice/webhook/internal/mutate"
@@ -38,7 +39,7 @@ type configuration struct {
 // defaultConfiguration agrees with the chart's default values.
 func defaultConfiguration() *configuration {
 	c := &configuration{
-		HandOver:           mutate.HandOver{Mode: v1alpha1.HandOverCDI, RuntimeClassName: "nvidia"},
+		HandOver:           mutate.HandOver{Mode: v1alpha1.HandOverCDI, RuntimeClassName: "nvidia", DeviceNames: share.DeviceNamesUUID},
 		ExcludedNamespaces: []string{"kube-system", "gpu-operator", "nvidia-gpu-operator"},
 	}
 	c.Spark.Groups = []string{"sparkoperator.k8s.io"}
@@ -87,6 +88,7 @@ func (c *configuration) validate() field.ErrorList {
 	oneOf(field.NewPath("apiVersion"), c.APIVersion, v1alpha1.GroupVersion.String())
 	oneOf(field.NewPath("kind"), c.Kind, configurationKind)
 	oneOf(field.NewPath("handOver", "mode"), string(c.HandOver.Mode), string(v1alpha1.HandOverCDI), string(v1alpha1.HandOverEnv))
+	oneOf(field.NewPath("handOver", "deviceNames"), string(c.HandOver.DeviceNames), string(share.DeviceNamesUUID), string(share.DeviceNamesQualified))
 	if c.HandOver.Mode == v1alpha1.HandOverEnv && c.HandOver.RuntimeClassName != "" {
 		name(field.NewPath("handOver", "runtimeClassName"), c.HandOver.RuntimeClassName, "the RuntimeClass of NVIDIA's runtime")
 	}

@@ -215,9 +215,9 @@ func TestNothingIsDecidedBeforeThePoliciesAreLoaded(t *testing.T) {
 }
 
 func TestConfigurationReportsEveryProblemAtOnce(t *testing.T) {
-	_, err := parseConfiguration(must(yaml.YAMLToJSON([]byte(`{apiVersion: gpuslice.dev/v2, kind: WebhookConfiguration, handOver: {mode: cdi},
+	_, err := parseConfiguration(must(yaml.YAMLToJSON([]byte(`{apiVersion: gpuslice.dev/v2, kind: WebhookConfiguration, handOver: {mode: cdi, deviceNames: bare},
 		spark: {groups: [A]}, defaults: {priority: 1, shares: {}, share: {default: {gpu: 1.5}}}}`))))
-	for _, want := range []string{"apiVersion", "handOver.mode", "spark.groups[0]", "defaults.priority", `unknown field "defaults.shares"`, "defaults.share.default.gpu"} {
+	for _, want := range []string{"apiVersion", "handOver.mode", "handOver.deviceNames", "spark.groups[0]", "defaults.priority", `unknown field "defaults.shares"`, "defaults.share.default.gpu"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("the error does not name %s: %v", want, err)
 		}

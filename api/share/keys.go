@@ -43,6 +43,8 @@ const (
 const (
 	// DevicesPrefix starts the key of a container's card UUIDs, split by commas.
 	DevicesPrefix = "devices.gpuslice.dev/"
+	// QualifiedDevicesPrefix starts the key of the same cards in DeviceNamesQualified.
+	QualifiedDevicesPrefix = "qualified-devices.gpuslice.dev/"
 	// MemoryMiBPrefix starts the key of a container's memory limit on each card.
 	MemoryMiBPrefix = "memory-mib.gpuslice.dev/"
 	// MemoryFractionPrefix starts the key of that limit as a part of the

@@ -32,6 +32,9 @@ handOver:
   cdiKind: nvidia.com/gpu
   # Env: the RuntimeClass of NVIDIA's container runtime. Empty if that is the nodes' default runtime.
   runtimeClassName: nvidia
+  # Env: how cards are named to that runtime. Qualified (runtime.nvidia.com/gpu=UUID) is
+  # needed under the GPU Operator. UUID is needed where the runtime is forced into its mode legacy.
+  deviceNames: UUID
 
 webhook:
   replicas: 2

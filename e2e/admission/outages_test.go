@@ -66,7 +66,7 @@ func TestWithTheWebhookDownOnlyGPUPodsWait(t *testing.T) {
 		pods["resource "+name] = limitedPod(namespace, "p", name+": 1")
 	}
 	for _, key := range strings.Fields(`gpuslice.dev/gpu gpuslice.dev/memory gpuslice.dev/limits gpuslice.dev/allocation devices.gpuslice.dev/main
-		memory-mib.gpuslice.dev/main share.gpuslice.dev/main gpu-fraction gpu-memory nvidia.com/container.main.gpu-memory.limit`) {
+		qualified-devices.gpuslice.dev/main memory-mib.gpuslice.dev/main share.gpuslice.dev/main gpu-fraction gpu-memory nvidia.com/container.main.gpu-memory.limit`) {
 		pods["annotation "+key] = harness.Pod(namespace, "p", "")
 		pods["annotation "+key].Annotations[key] = "1"
 	}

@@ -85,7 +85,8 @@ func TestARefusalNamesTheFieldAndTheFix(t *testing.T) {
 func TestRecordsCannotBeForgedOrEdited(t *testing.T) {
 	t.Parallel()
 	namespace, c := harness.Namespace(t), harness.Cluster.Client
-	records := []string{share.LimitsAnnotation, share.AllocationAnnotation, share.DevicesPrefix + "main", share.MemoryMiBPrefix + "main", share.MemoryFractionPrefix + "main"}
+	records := []string{share.LimitsAnnotation, share.AllocationAnnotation, share.DevicesPrefix + "main", share.QualifiedDevicesPrefix + "main",
+		share.MemoryMiBPrefix + "main", share.MemoryFractionPrefix + "main"}
 	pod, plain := harness.Pod(namespace, "share", "0.25"), harness.Pod(namespace, "plain", "")
 	for _, key := range records {
 		pod.Annotations[key], plain.Annotations[key] = "forged", "forged"

@@ -60,7 +60,7 @@ func TestValuesReachTheManifests(t *testing.T) {
 		"--kube-version=v1.36.4-eks-a1b2c3":                         {`"registry.k8s.io/kube-scheduler:v1.36.4"`},
 		"--set=scheduler.image.tag=v1.34.9":                         {`"registry.k8s.io/kube-scheduler:v1.34.9"`},
 		"--set=image.registry=example.com/gpu,image.tag=x":          {"example.com/gpu/gpuslice-agent:x", "example.com/gpu/gpuslice-webhook:x", "example.com/gpu/gpuslice-extender:x"},
-		preset("gpu-operator"):                                      {"--hand-over=Env", "/run/nvidia/driver", "nvidia.com/gpu.deploy.client"},
+		preset("gpu-operator"):                                      {"--hand-over=Env", "--device-names=Qualified", `deviceNames: "Qualified"`, "/run/nvidia/driver", "nvidia.com/gpu.deploy.client"},
 		"--kube-version=1.34":                                       {`"registry.k8s.io/kube-scheduler:v1.34.0"`},
 		"--kube-version=v1.35":                                      {`"registry.k8s.io/kube-scheduler:v1.35.0"`},
 		"--set=agent.updateStrategy.rollingUpdate.maxUnavailable=3": {"{maxSurge: 0, maxUnavailable: 3}"},

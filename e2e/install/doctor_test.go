@@ -61,6 +61,10 @@ func plantInCards(t *testing.T) {
 	expectFinding(t, "warning cards: processes without a share hold 2048 MiB of card 0", "fault cards: card 1 of node sandbox is unhealthy",
 		"fault rival plugins: a device plugin hands out the cards of node sandbox too")
 	kubectl(t, `patch node sandbox --subresource=status --patch {"status":{"capacity":{"nvidia.com/gpu":"0"}}}`)
+	slice := sandbox.DRASlice(sandbox.NodeName)
+	harness.Create(t, slice)
+	expectFinding(t, "fault rival plugins: NVIDIA's DRA driver hands out the cards of node sandbox too", "offers no card (RivalDRADriver)")
+	harness.Must(t, harness.Cluster.Client.Delete(t.Context(), slice))
 	harness.Must(t, harness.Cluster.Stop(t.Context(), "foreign", syscall.SIGTERM))
 
 	weak := driver.Default()

@@ -162,7 +162,7 @@ func testRuntimeRestart(t *testing.T, relapsing *corev1.Pod) {
 
 func testEnvWithoutNRI(t *testing.T, namespace string) {
 	env := release
-	env.Set = append([]string{"handOver.mode=Env", "agent.nriSocket=/run/no-nri/nri.sock"}, release.Set...)
+	env.Set = append([]string{"handOver.mode=Env", "handOver.deviceNames=Qualified", "agent.nriSocket=/run/no-nri/nri.sock"}, release.Set...)
 	harness.Must(t, harness.Cluster.Install(t.Context(), env))
 	awaitGPUNode(t, sandbox.NodeName, card(uuid("limited")), "Ready Watchdog", "need NRI")
 	awaitEnvRoute(t)

@@ -61,10 +61,19 @@ func TestTheAgentHasTheLastWord(t *testing.T) {
 	}
 }
 
+func TestANodeWhoseCardsTheDRADriverOffersOffersNothing(t *testing.T) {
+	r := newRig(t, "claimed", t4s(1))
+	slice := sandbox.DRASlice(r.name)
+	create(t, slice)
+	awaitGPUNode(t, r.name, readiness, "RivalDRADriver", slice.Name)
+	harness.Must(t, harness.Cluster.Client.Delete(t.Context(), slice))
+	awaitGPUNode(t, r.name, readiness, "CardsOffered")
+}
+
 // useEnv hands a pod a card as the webhook would with the Env hand-over.
 func useEnv(model string) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) {
 		pod.Spec.RuntimeClassName = new("nvidia")
-		pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: uuid(model)}}
+		pod.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: share.DeviceNamesQualified.List([]share.Grant{{UUID: uuid(model)}})}}
 	}
 }

@@ -11,6 +11,7 @@
 handOver:
   mode: Env
   runtimeClassName: nvidia
+  deviceNames: Qualified
 agent:
   driverRoot: /run/nvidia/driver
   # The operator stops the pods that select this label before it replaces the driver.

@@ -3,6 +3,7 @@ openShift: true
 handOver:
   mode: Env
   runtimeClassName: nvidia
+  deviceNames: Qualified
 agent:
   driverRoot: /run/nvidia/driver
   # The operator stops the pods that select this label before it replaces the driver.

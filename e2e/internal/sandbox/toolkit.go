@@ -3,6 +3,11 @@ package sandbox
 import (
 	"context"
 	"os"
+
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuslice/gpuslice/api/share"
 )
 
 // CDISpec is the node's spec of the kind nvidia.com/gpu, which a node under the GPU Operator lacks.
@@ -59,4 +64,11 @@ func (s *Sandbox) generateCDISpec(ctx context.Context, file string, args ...stri
 		"cdi", "generate", "--output=" + file, "--driver-root=" + s.DriverRoot(), "--nvidia-cdi-hook-path=" + s.Program("nvidia-ctk"),
 	}, args...)...)
 	return err
+}
+
+// DRASlice returns a ResourceSlice in which NVIDIA's DRA driver offers a card of the node.
+func DRASlice(node string) *resourcev1.ResourceSlice {
+	return &resourcev1.ResourceSlice{ObjectMeta: metav1.ObjectMeta{Name: node + "-gpus"}, Spec: resourcev1.ResourceSliceSpec{
+		Driver: share.DRADriver, NodeName: &node, Pool: resourcev1.ResourcePool{Name: node, ResourceSliceCount: 1}, Devices: []resourcev1.Device{{Name: "gpu-0"}},
+	}}
 }

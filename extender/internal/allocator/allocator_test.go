@@ -313,9 +313,10 @@ func TestThePlainAnnotationsGiveWhatAContainerSees(t *testing.T) {
 			}))), "n").Annotations())
 			delete(got, share.AllocationAnnotation)
 			want := map[string]string{
-				share.DevicesPrefix + "main":        "n/0,n/1",
-				share.MemoryMiBPrefix + "main":      "500",
-				share.MemoryFractionPrefix + "main": tc.wantFraction,
+				share.DevicesPrefix + "main":          "n/0,n/1",
+				share.QualifiedDevicesPrefix + "main": "runtime.nvidia.com/gpu=n/0,runtime.nvidia.com/gpu=n/1",
+				share.MemoryMiBPrefix + "main":        "500",
+				share.MemoryFractionPrefix + "main":   tc.wantFraction,
 			}
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("annotations (-want +got):\n%s", diff)

@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -183,15 +182,16 @@ func (a *Assumption) Annotations() (map[string]string, error) {
 	annotations := map[string]string{share.AllocationAnnotation: record}
 	for _, container := range a.allocation.Containers {
 		const whole = 10_000
-		var uuids []string
 		limitMiB, part := int64(math.MaxInt64), int64(whole)
 		for _, g := range container.Cards {
-			uuids, limitMiB = append(uuids, g.UUID), min(limitMiB, g.MemoryMiB)
+			limitMiB = min(limitMiB, g.MemoryMiB)
 			if visible := a.inventory.memory[cardIndex(a.inventory.Cards, g.UUID)]; !visible.shareOnly || a.Pod.Constraints.warnOnly {
 				part = min(part, g.MemoryMiB*whole/visible.totalMiB)
 			}
 		}
-		annotations[share.DevicesPrefix+container.Name] = strings.Join(uuids, ",")
+		for _, names := range []share.DeviceNames{share.DeviceNamesUUID, share.DeviceNamesQualified} {
+			annotations[names.Annotation(container.Name)] = names.List(container.Cards)
+		}
 		annotations[share.MemoryMiBPrefix+container.Name] = strconv.FormatInt(limitMiB, 10)
 		annotations[share.MemoryFractionPrefix+container.Name] = strconv.FormatFloat(float64(part)/whole, 'f', -1, 64)
 	}

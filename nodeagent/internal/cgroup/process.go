@@ -50,16 +50,6 @@ func (t *Tree) Find(pid int) (*Process, error) {
 	return p, nil
 }
 
-// FindIn is Find for a process that must be in the given container.
-func (t *Tree) FindIn(containerID string, pid int) (*Process, error) {
-	p, err := t.Find(pid)
-	if err == nil && p.ContainerID != containerID {
-		p.Close()
-		return nil, ErrGone
-	}
-	return p, err
-}
-
 // read fills in what /proc says of the pid.
 func (p *Process) read() (membership, error) {
 	proc, err := procfs.NewProc(p.PID)

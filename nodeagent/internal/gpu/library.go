@@ -12,12 +12,12 @@ import (
 
 const libraryName = "libnvidia-ml.so.1"
 
-// libraryDirs are where distributions, the GPU Operator and GKE put the driver's libraries.
+// libraryDirs are where distributions, the GPU Operator, GKE and Bottlerocket put the driver's libraries.
 var libraryDirs = []string{
 	"usr/lib64", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu",
 	"usr/lib/x86_64-linux-gnu/nvidia/current", "usr/lib/aarch64-linux-gnu/nvidia/current",
 	"lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu",
-	"usr/local/lib", "usr/local/glibc/usr/lib", "usr/lib", "lib",
+	"usr/local/lib", "usr/local/glibc/usr/lib", "usr/lib", "lib", "usr/lib/nvidia/tesla",
 }
 
 // essential names the functions without which no card can be told from another.

@@ -38,8 +38,12 @@ type Config struct {
 	Socket string
 	// CDIKind is the kind of the devices that are added. If it is empty, cards are handed over by another route.
 	CDIKind string
-	Pods    *podstore.Store
-	Cgroups *cgroup.Tree
+	// DeviceNames is how cards are named to NVIDIA's runtime, where that is the route.
+	DeviceNames share.DeviceNames
+	Pods        *podstore.Store
+	Cgroups     *cgroup.Tree
+	// CheckDevices is called for each share container once it has its devices. pid is 0 if the runtime gives none.
+	CheckDevices func(c podstore.Container, pid int)
 	// SetLimits is called for each share container before its first process runs. It must return when ctx ends.
 	SetLimits func(ctx context.Context, c podstore.Container, cgroupDir string)
 	// Gate returns a container's limits if it should run under one of Gates, and else nothing. It may be nil.

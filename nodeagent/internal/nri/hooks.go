@@ -5,19 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
-
-// cardsVariable lists a container's card UUIDs. It also proves that the plugin saw the container being created.
-const cardsVariable = "GPUSLICE_CARDS"
 
 // hooks answers the runtime on one connection.
 type hooks struct {
@@ -120,12 +115,7 @@ func (h *hooks) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, ct
 		return nil, nil, nil
 	}
 	adjustment := &api.ContainerAdjustment{}
-	adjustment.AddEnv(cardsVariable, cardList(pod, ctr.Name))
-	if h.CDIKind != "" {
-		for _, grant := range pod.Allocation.Grants(ctr.Name) {
-			adjustment.AddCDIDevice(&api.CDIDevice{Name: h.CDIKind + "=" + grant.UUID})
-		}
-	}
+	h.addCards(c, sandbox, ctr, adjustment)
 	h.addGate(ctx, c, ctr, adjustment)
 	return adjustment, nil, nil
 }
@@ -149,7 +139,8 @@ func (h *hooks) StartContainer(ctx context.Context, sandbox *api.PodSandbox, ctr
 		h.reportMissing(c, "its start was refused")
 		return errors.New("gpuslice: the container was created without its card while the node agent was away")
 	}
-	first, err := h.Cgroups.FindIn(ctr.Id, int(ctr.Pid))
+	h.CheckDevices(c, int(ctr.Pid))
+	first, err := h.Cgroups.FindFirst(ctr.Id, int(ctr.Pid))
 	if err != nil {
 		h.Log.Error(err, "Cannot find the cgroup for the driver's limit", "namespace", pod.Namespace, "pod", pod.Name, "container", c.Name)
 		return nil
@@ -195,41 +186,4 @@ func (h *hooks) podOf(sandbox *api.PodSandbox) *podstore.Pod {
 func containerOf(pod *podstore.Pod, ctr *api.Container) podstore.Container {
 	admitted := slices.Contains(ctr.Env, cardsVariable+"="+cardList(pod, ctr.Name))
 	return podstore.Container{Pod: pod, ID: ctr.Id, Name: ctr.Name, Admitted: admitted}
-}
-
-func cardList(pod *podstore.Pod, container string) string {
-	var uuids []string
-	for _, grant := range pod.Allocation.Grants(container) {
-		uuids = append(uuids, grant.UUID)
-	}
-	return strings.Join(uuids, ",")
-}
-
-// lacksCards reports whether a share container was created while the plugin
-// was away. One that was created under the Env hand-over has its cards anyway.
-func (h *hooks) lacksCards(c podstore.Container, ctr *api.Container) bool {
-	return h.CDIKind != "" && c.Pod.HasShare(c.Name) && !c.Admitted &&
-		!slices.Contains(ctr.Env, "NVIDIA_VISIBLE_DEVICES="+cardList(c.Pod, c.Name))
-}
-
-// stop ends a container that runs without its cards. Left alone it would fail obscurely, or run slowly on the CPU.
-func (h *hooks) stop(c podstore.Container, ctr *api.Container) {
-	first, err := h.Cgroups.FindIn(ctr.Id, int(ctr.Pid))
-	if err == nil {
-		defer first.Close()
-		err = first.Kill()
-	}
-	switch {
-	case err == nil:
-		h.reportMissing(c, "it was stopped")
-	case errors.Is(err, cgroup.ErrGone):
-		h.reportMissing(c, "it has ended")
-	default:
-		h.reportMissing(c, fmt.Sprintf("stopping it failed (%v), so delete the pod", err))
-	}
-}
-
-func (h *hooks) reportMissing(c podstore.Container, outcome string) {
-	h.Report(podstore.Incident{Pod: c.Pod, Reason: podstore.CardMissing, Message: fmt.Sprintf(
-		"Container %q was created without its card while the node agent was away, and %s; a restart gives it the card", c.Name, outcome)})
 }

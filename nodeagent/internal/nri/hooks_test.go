@@ -59,8 +59,9 @@ func newNode(t *testing.T) *node {
 	n := &node{}
 	n.hooks = &hooks{synchronized: make(chan struct{}), Config: Config{
 		CDIKind: "nvidia.com/gpu", Pods: podstore.New(), Cgroups: cgroup.Open(t.TempDir()),
-		Gates:  launcher.New(launcher.Config{Dir: t.TempDir()}),
-		Report: func(i podstore.Incident) { n.reasons = append(n.reasons, i.Reason) },
+		CheckDevices: func(podstore.Container, int) {},
+		Gates:        launcher.New(launcher.Config{Dir: t.TempDir()}),
+		Report:       func(i podstore.Incident) { n.reasons = append(n.reasons, i.Reason) },
 	}}
 	n.Pods.SetCard("GPU-0", 1000)
 	return n
@@ -99,7 +100,10 @@ func TestAContainerGetsItsCardOnlyWhileThereIsRoom(t *testing.T) {
 }
 
 func TestAContainerCreatedWithoutItsCardIsFoundByEveryHook(t *testing.T) {
-	for env, missing := range map[string]bool{"GPUSLICE_CARDS=GPU-0": false, "NVIDIA_VISIBLE_DEVICES=GPU-0": false, "GPUSLICE_CARDS=GPU-1": true, "A=b": true} {
+	for env, missing := range map[string]bool{
+		"GPUSLICE_CARDS=GPU-0": false, "NVIDIA_VISIBLE_DEVICES=GPU-0": false, "NVIDIA_VISIBLE_DEVICES=runtime.nvidia.com/gpu=GPU-0": false,
+		"GPUSLICE_CARDS=GPU-1": true, "NVIDIA_VISIBLE_DEVICES=runtime.nvidia.com/gpu=GPU-1": true, "A=b": true,
+	} {
 		n, pod := newNode(t), sandbox("a")
 		ctr := &api.Container{Id: "id", PodSandboxId: pod.Id, Name: "main", Env: []string{env}, State: api.ContainerState_CONTAINER_RUNNING}
 		_, err := n.Synchronize(t.Context(), []*api.PodSandbox{pod}, []*api.Container{ctr})

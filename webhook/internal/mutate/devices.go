@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
 
 	"github.com/gpuslice/gpuslice/api/share"
@@ -57,7 +58,8 @@ func injectsDevices(key string) bool { return strings.HasPrefix(key, "nvidia.cdi
 func (m *mutator) shareEnv(c *container) []corev1.EnvVar {
 	devices := noDevices
 	if m.handOver.Mode == v1alpha1.HandOverEnv {
-		devices = fromAnnotation(visibleDevicesEnv, share.DevicesPrefix+c.Name)
+		names := m.handOver.DeviceNames.For(ptr.Deref(m.pod.Spec.RuntimeClassName, m.handOver.RuntimeClassName))
+		devices = fromAnnotation(visibleDevicesEnv, names.Annotation(c.Name))
 	}
 	env := []corev1.EnvVar{
 		devices,

@@ -48,6 +48,13 @@ func TestOnlyShareContainersSeeACard(t *testing.T) {
 	expect(t, "runtime class", new("nvidia"), pod.Spec.RuntimeClassName)
 }
 
+func TestQualifiedNamesGoToAllButTheLegacyRuntime(t *testing.T) {
+	s := scenario{annotations: quarter, handOver: v1alpha1.HandOverEnv, deviceNames: share.DeviceNamesQualified, shares: mainGets("25% of a card")}
+	expect(t, "the variable", "NVIDIA_VISIBLE_DEVICES=metadata.annotations['qualified-devices.gpuslice.dev/main']", variables(s.run(t).Spec.Containers[0])[0])
+	s.spec, s.warning = "runtimeClassName: nvidia-legacy", "runtimeClassName is nvidia-legacy"
+	expect(t, "the variable", "NVIDIA_VISIBLE_DEVICES=metadata.annotations['devices.gpuslice.dev/main']", variables(s.run(t).Spec.Containers[0])[0])
+}
+
 func TestZeroSeesNoCardAndStaysOffGPUNodes(t *testing.T) {
 	for _, s := range []scenario{{limits: "nvidia.com/gpu: 0"}, {annotations: `gpuslice.dev/gpu: "0"`}, {limits: "gpuslice.dev/compute: 0"}} {
 		s.policy = "share: {default: {gpu: 50%}}, placement: {tolerations: [{key: sku}]}"
@@ -69,7 +76,7 @@ func TestOtherWaysToReachACardAreReported(t *testing.T) {
 
 func TestRecordsAreNeverInputs(t *testing.T) {
 	const forged = `gpuslice.dev/limits: '{"version":1,"containers":[{"name":"main","cards":8,"memoryMiB":1}]}', gpuslice.dev/allocation: x,
-		devices.gpuslice.dev/main: all, memory-mib.gpuslice.dev/main: "1", memory-fraction.gpuslice.dev/main: "1"`
+		devices.gpuslice.dev/main: all, qualified-devices.gpuslice.dev/main: all, memory-mib.gpuslice.dev/main: "1", memory-fraction.gpuslice.dev/main: "1"`
 	for _, honest := range []scenario{{}, {annotations: quarter + ", ", shares: mainGets("25% of a card")}} {
 		forger := honest
 		forger.annotations += forged

@@ -28,6 +28,8 @@ type HandOver struct {
 	Mode v1alpha1.HandOver `json:"mode"`
 	// RuntimeClassName is the class of NVIDIA's container runtime, for Env. Empty means that it is the default runtime.
 	RuntimeClassName string `json:"runtimeClassName"`
+	// DeviceNames is how cards are named to that runtime: UUID or Qualified.
+	DeviceNames share.DeviceNames `json:"deviceNames"`
 }
 
 // Result is what admission makes of a pod.

@@ -52,7 +52,8 @@ func (m *mutator) setAnnotation(key, value, cause string) *Change {
 }
 
 func isRecord(key string) bool {
-	return key == share.LimitsAnnotation || key == share.AllocationAnnotation || strings.HasPrefix(key, share.DevicesPrefix) ||
+	return key == share.LimitsAnnotation || key == share.AllocationAnnotation ||
+		strings.HasPrefix(key, share.DevicesPrefix) || strings.HasPrefix(key, share.QualifiedDevicesPrefix) ||
 		strings.HasPrefix(key, share.MemoryMiBPrefix) || strings.HasPrefix(key, share.MemoryFractionPrefix)
 }
 

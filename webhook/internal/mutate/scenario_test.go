@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/webhook/internal/policy"
 )
@@ -23,8 +24,9 @@ type scenario struct {
 	limits, spec string
 	policy       string
 	// limitRange lists the items of the namespace's LimitRanges.
-	limitRange string
-	handOver   v1alpha1.HandOver
+	limitRange  string
+	handOver    v1alpha1.HandOver
+	deviceNames share.DeviceNames
 
 	// shares describes the share of each container that has one.
 	shares map[string]string
@@ -67,7 +69,7 @@ func (s scenario) raw() []byte {
 
 func (s scenario) pass(t *testing.T, pod *corev1.Pod) Result {
 	t.Helper()
-	return Pod(pod, nil, s.effective(t, pod), HandOver{Mode: s.handOver, RuntimeClassName: "nvidia"})
+	return Pod(pod, nil, s.effective(t, pod), HandOver{Mode: s.handOver, DeviceNames: s.deviceNames, RuntimeClassName: "nvidia"})
 }
 
 func (s scenario) effective(t *testing.T, pod *corev1.Pod) *policy.Effective {

@@ -39,6 +39,7 @@ spec:
         {{- with $cdiDirs }}
         - {{ printf "--cdi-dirs=%s" (join "," .) | quote }}
         {{- end }}
+        - {{ printf "--device-names=%s" (.Values.handOver.deviceNames | default "UUID") | quote }}
         - {{ printf "--runtime-class=%s" (.Values.handOver.runtimeClassName | default "") | quote }}
         - {{ printf "--interval=%v" .Values.agent.interval | quote }}
         - {{ printf "--idle-interval=%v" .Values.agent.idleInterval | quote }}

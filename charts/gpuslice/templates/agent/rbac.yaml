@@ -17,6 +17,7 @@ rules:
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 - {apiGroups: [gpuslice.dev], resources: [gpunodes], verbs: [get, list, watch, create]}
 - {apiGroups: [gpuslice.dev], resources: [gpunodes/status], verbs: [update]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
 {{- with .Values.handOver.runtimeClassName }}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], resourceNames: [{{ quote . }}], verbs: [list, watch]}
 {{- end }}

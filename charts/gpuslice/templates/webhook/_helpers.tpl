@@ -21,6 +21,7 @@ apiVersion: gpuslice.dev/v1alpha1
 kind: WebhookConfiguration
 handOver:
   mode: {{ .Values.handOver.mode | quote }}
+  deviceNames: {{ .Values.handOver.deviceNames | default "UUID" | quote }}
   runtimeClassName: {{ .Values.handOver.runtimeClassName | default "" | quote }}
 excludedNamespaces: {{ include "gpuslice.webhook.excludedNamespaces" . }}
 spark:

@@ -19,7 +19,7 @@ spec:
     expression: >-
       (variables.now.filter(key, !(key in variables.before) || variables.before[key] != variables.now[key]) +
       variables.before.filter(key, !(key in variables.now))).filter(key,
-      key.matches('^gpuslice[.]dev/(limits|allocation|changes)$|^(devices|memory-mib|memory-fraction)[.]gpuslice[.]dev/') ||
+      key.matches('^gpuslice[.]dev/(limits|allocation|changes)$|^(devices|qualified-devices|memory-mib|memory-fraction)[.]gpuslice[.]dev/') ||
       'gpuslice.dev/limits' in variables.before && key.matches('^nvidia[.]cdi[.]k8s[.]io/|^required-plugins[.]noderesource[.]dev(/|$)'))
   validations:
   - expression: size(variables.edited) == 0

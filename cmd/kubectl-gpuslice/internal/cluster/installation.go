@@ -7,6 +7,9 @@ import (
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -24,6 +27,8 @@ type Installation struct {
 	// Nodes holds the nodes that have opted in.
 	Nodes    corev1.NodeList
 	Policies v1alpha1.GPUPolicyList
+	// Slices holds those of NVIDIA's DRA driver.
+	Slices resourcev1.ResourceSliceList
 	// Probe is a share pod as a dry run admitted it, unless ProbeError is set.
 	Probe      *corev1.Pod
 	ProbeError error
@@ -43,6 +48,7 @@ func (c *Client) Installation(ctx context.Context, namespace string) (*Installat
 		c.client.List(ctx, &in.Validating, ours),
 		c.client.List(ctx, &in.Nodes, client.MatchingLabels{share.EnabledLabel: "true"}),
 		c.client.List(ctx, &in.Policies),
+		c.listSlices(ctx, &in.Slices),
 	)
 }
 
@@ -55,6 +61,16 @@ func (c *Client) Uninstalled(ctx context.Context, in *Installation) (bool, error
 	var accounts corev1.ServiceAccountList
 	err := c.client.List(ctx, &accounts, client.MatchingLabels{nameLabel: "gpuslice", ComponentLabel: "webhook"})
 	return len(accounts.Items) == 0, err
+}
+
+// listSlices lists none where Kubernetes, before 1.34, lacks their API. Nor does it for a
+// user who may not: the agents still report the driver in their GPUNodes.
+func (c *Client) listSlices(ctx context.Context, list *resourcev1.ResourceSliceList) error {
+	err := c.client.List(ctx, list, client.MatchingFields{resourcev1.ResourceSliceSelectorDriver: share.DRADriver})
+	if meta.IsNoMatchError(err) || apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
 }
 
 // probePod asks for the smallest share, and meets restricted pod security.

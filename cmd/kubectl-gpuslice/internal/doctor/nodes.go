@@ -59,7 +59,11 @@ func checkRivals(c state, found *findings) {
 	for _, node := range c.Nodes.Items {
 		if resource, offered := share.DevicePluginResource(node.Status.Allocatable); offered {
 			found.fault(fmt.Sprintf("a device plugin hands out the cards of node %s too, as %s", node.Name, resource),
-				fmt.Sprintf("take that plugin off the node; with the GPU Operator: kubectl label node %s nvidia.com/gpu.deploy.device-plugin=false --overwrite", node.Name))
+				"take that plugin off the node; with the GPU Operator, set its devicePlugin.enabled=false")
+		}
+		if slice, offered := share.DRADriverSlice(node.Name, c.Slices.Items); offered {
+			found.fault(fmt.Sprintf("NVIDIA's DRA driver hands out the cards of node %s too, in ResourceSlice %s", node.Name, slice),
+				fmt.Sprintf("drain the pods that claim them and take that driver off the node, or: kubectl label node %s %s-", node.Name, share.EnabledLabel))
 		}
 	}
 }
