@@ -18,7 +18,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 TOOL = go run ./e2e/hack/tools
 GENERATED = api config/crd charts/gpuslice/crds docs/reference.md
-CLUSTER_TESTS = $(filter-out ./e2e/spark/,$(sort $(dir $(shell grep -l internal/harness ./e2e/*/*_test.go))))
+CLUSTER_TESTS = $(filter-out ./e2e/spark/ ./e2e/cgroupv2/,$(sort $(dir $(shell grep -l internal/harness ./e2e/*/*_test.go))))
 # The programs that these tests run are no input that Go's test cache knows of.
 # One package runs at a time, since the main job's tests hold the product to times in seconds.
 E2E = go test $(RACE) -count=1 -p=1 -timeout=60m
@@ -26,7 +26,7 @@ E2E = go test $(RACE) -count=1 -p=1 -timeout=60m
 LEFT_OUT = @[ "$$(id -u)" = 0 ] || echo "Left out without root: each test that starts a pod, so hand-over, enforcement, installation, the soak and Spark's jobs."
 BENCH = go test -run='^$$' -timeout=60m
 
-.PHONY: help demo test test-unit test-e2e e2e-spark soak bench bench-admission bench-packing bench-scheduling bench-agent hwcheck
+.PHONY: help demo test test-unit test-e2e test-cgroup-v2 e2e-spark soak bench bench-admission bench-packing bench-scheduling bench-agent hwcheck
 .PHONY: sandbox build dist push generate verify lint vet bin/sandbox
 
 help: ## List the targets
@@ -43,6 +43,11 @@ test-unit: ## Run the tests that need no cluster and install nothing
 test-e2e: ## Run the chart's tests and those that start a cluster, bar Spark's
 	$(E2E) ./e2e/chart $(CLUSTER_TESTS)
 	$(LEFT_OUT)
+
+test-cgroup-v2: ## Run whole pods on cgroup v2, in an emulated machine (needs Debian and qemu)
+	go test -c -o bin/ ./e2e/cgroupv2
+	bin/cgroupv2.test -prebuild
+	e2e/cgroupv2/vm.sh env GPUSLICE_PREBUILT=1 bin/cgroupv2.test -test.v
 
 e2e-spark: ## Run real Spark, with and without its operator
 	$(E2E) ./e2e/spark/...

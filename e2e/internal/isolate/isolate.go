@@ -55,23 +55,29 @@ func Run(ctx context.Context, name string, cmd *exec.Cmd, started func(pid int) 
 	return errors.Join(err, errors.Join(failures...))
 }
 
-// startIn steps into the new cgroups just for the fork, because a cgroup
-// namespace is rooted wherever its creator stands.
+// startIn starts cmd in the new cgroups, so that its cgroup namespace is rooted there.
 func startIn(trees []hierarchy, name string, cmd *exec.Cmd) (err error) {
-	defer func() {
-		for _, tree := range trees {
-			err = errors.Join(err, join(tree.own))
-		}
-	}()
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces}
 	for _, tree := range trees {
 		if err := tree.create(name); err != nil {
 			return err
 		}
+		if tree.unified() {
+			// cmd could not hand its controllers down while this process stood in its cgroup.
+			dir, err := os.Open(tree.child(name))
+			if err != nil {
+				return err
+			}
+			defer dir.Close()
+			cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(dir.Fd())
+			continue
+		}
+		// On cgroup v1 a child starts where its parent stands.
+		defer func() { err = errors.Join(err, join(tree.own)) }()
 		if err := join(tree.child(name)); err != nil {
 			return err
 		}
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces}
 	return cmd.Start()
 }
 

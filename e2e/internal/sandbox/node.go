@@ -29,7 +29,7 @@ const (
 //go:embed node
 var nodeFiles embed.FS
 
-func (s *Sandbox) startNode(ctx context.Context) error {
+func (s *Sandbox) startContainerd(ctx context.Context) error {
 	if err := errors.Join(s.writeNodeFiles(), s.setUpToolkit(ctx)); err != nil {
 		return err
 	}
@@ -43,15 +43,23 @@ func (s *Sandbox) startNode(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = errors.Join(
+	return s.LoadImages(ctx,
+		image.Image{Name: PauseImage, Programs: []string{s.Program("pause")}, User: "65535"},
+		image.Image{Name: WorkloadImage, Programs: []string{s.Program("gpuload")}})
+}
+
+func (s *Sandbox) startKubelet(args ...string) error {
+	return s.StartProcess("kubelet", "kubelet", append(args, "--config="+s.file("kubelet.yaml"), "--node-ip="+isolate.NodeIP)...)
+}
+
+func (s *Sandbox) startNode(ctx context.Context) error {
+	if err := s.startContainerd(ctx); err != nil {
+		return err
+	}
+	err := errors.Join(
 		s.StartProcess("dns", "dns"),
-		s.StartProcess("kubelet", "kubelet", "--config="+s.file("kubelet.yaml"), "--kubeconfig="+s.file("kubelet.kubeconfig"),
-			"--node-ip="+isolate.NodeIP, "--node-labels="+share.EnabledLabel+"=true"),
-		s.LoadImages(ctx,
-			image.Image{Name: PauseImage, Programs: []string{s.Program("pause")}, User: "65535"},
-			image.Image{Name: WorkloadImage, Programs: []string{s.Program("gpuload")}},
-			image.Image{Name: "registry.k8s.io/kube-scheduler:v" + tools.KubernetesVersion(), Programs: []string{s.Program("kube-scheduler")}},
-		),
+		s.startKubelet("--kubeconfig="+s.file("kubelet.kubeconfig"), "--node-labels="+share.EnabledLabel+"=true"),
+		s.LoadImages(ctx, image.Image{Name: "registry.k8s.io/kube-scheduler:v" + tools.KubernetesVersion(), Programs: []string{s.Program("kube-scheduler")}}),
 	)
 	if err != nil {
 		return err

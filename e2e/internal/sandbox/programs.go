@@ -37,6 +37,9 @@ func (s *Sandbox) buildDir() string { return filepath.Join(s.Checkout, "bin", "s
 
 // Build compiles main packages of the checkout onto the sandbox's PATH.
 func (s *Sandbox) Build(ctx context.Context, packages ...string) error {
+	if os.Getenv(prebuiltVariable) != "" {
+		return nil
+	}
 	names := make([]string, len(packages))
 	for i, pkg := range packages {
 		names[i] = filepath.Base(pkg)

@@ -58,6 +58,8 @@ type Options struct {
 	// Detached keeps the sandbox running after this process ends. Otherwise it
 	// is removed then, even if this process is killed.
 	Detached bool
+	// Standalone leaves the control plane out of a sandbox with a kubelet: see InstallStandalone.
+	Standalone bool
 	// APIServerArgs follow the API server's usual arguments.
 	APIServerArgs []string
 }
@@ -129,6 +131,9 @@ func (s *Sandbox) boot(ctx context.Context, opts Options) error {
 	}
 	if err := s.startDriver(opts.Driver); err != nil {
 		return err
+	}
+	if opts.Standalone {
+		return progress.Step("starting containerd", func() error { return s.startContainerd(ctx) })
 	}
 	err = progress.Step("starting the control plane", func() error { return s.startControlPlane(ctx, opts.APIServerArgs) })
 	if err != nil || s.Mode == ProcessesOnly {
