@@ -40,7 +40,7 @@ func TestUnderTheGPUOperator(t *testing.T) {
 		harness.ExpectCards(t, pod, "main", cardOf(t, pod))
 	})
 	t.Run("nine quarters on two cards", TestNineQuartersOnTwoCards)
-	t.Run("the pods of a Deployment share a card", TestDeploymentsPodsShareACard)
+	t.Run("an overrun is stopped", TestOverrunIsKilledAndNeighbourRunsOn)
 
 	// The agent would mend the variable of any pod whose creation it sees.
 	installPreset(t, "agent.nriSocket=/run/no-nri/nri.sock")

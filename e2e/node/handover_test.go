@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/e2e/internal/harness"
+	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
 )
 
 func TestPodsThatStartInReverseOrderGetTheirOwnCardsAndLimits(t *testing.T) {
