@@ -115,7 +115,11 @@ var jsonKey = regexp.MustCompile(`"([\w./-]{3,317})"\s*:`)
 func (e *explainer) warnOfUnknownKind(kinds map[schema.GroupKind]admit.Kind) {
 	object, group := e.object, e.object.GroupVersionKind().Group
 	// Pasted text can hold full-width letters or a trailing full stop.
-	meant := strings.TrimFunc(norm.NFKC.String(object.Kind), unicode.IsPunct)
+	meant := strings.TrimFunc(norm.NFKC.String(object.Kind), func(r rune) bool { return unicode.IsPunct(r) || unicode.IsSpace(r) })
+	if strings.HasSuffix(strings.ToLower(meant), "list") && group == "" {
+		e.warn("kind", "it was passed through with all that it holds: a list has the kind List, and its objects under items")
+		return
+	}
 	for name := range kinds {
 		if strings.EqualFold(name.Kind, meant) && (name.Kind != object.Kind || !strings.Contains(object.APIVersion, "/")) {
 			e.warn("kind", fmt.Sprintf("it was passed through, as its apiVersion and kind are not those of a %s", name.Kind))

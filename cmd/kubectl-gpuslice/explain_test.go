@@ -97,6 +97,7 @@ func TestExplainOutcomes(t *testing.T) {
 		"an owner's queue":  {stdin: explainedPolicy + edit(explainedJob, "nightly", "a, labels: {kai.scheduler/queue: a}", 1), stdout: "+", stderr: "kai.scheduler/queue is meant for another system"},
 		"a negated model":   {stdin: explainedPolicy[:len(explainedPolicy)-4] + `  placement: {models: ["!T4"]}`, code: 1, stderr: "cannot be negated"},
 		"a LimitRange":      {stdin: explainedRange + edit(explainedPolicy, "  share:", "  sidecars: [{name: main, limits: {cpu: 1}}]\n  share:", 1) + explainedJob, stdout: "cpu: 10m\n"},
+		"a pasted List":     {stdin: "{apiVersion: v1, kind: LIST, items: []}", stdout: "unchanged", stderr: "a list has the kind List"},
 		"nothing":           {stdin: "# empty\n", code: 2, stderr: "no object"},
 		"a missing file":    {args: "-f missing.yaml", code: 2, stderr: "missing.yaml: no such file"},
 		"an unknown format": {args: "-o wide", code: 2, stderr: "write diff, yaml or json"},

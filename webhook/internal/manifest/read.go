@@ -148,6 +148,7 @@ var commonMistakes = []struct {
 }{
 	{regexp.MustCompile(`(?m)^ *\t`), "indents with a tab: use spaces"},
 	{regexp.MustCompile("(?m)^```"), "is a Markdown fence: remove it"},
+	{regexp.MustCompile(`(?m)^[ \t]*//`), "is a comment that JSON does not allow: remove it"},
 	{regexp.MustCompile(`\x{A0}`), "holds a no-break space: use a plain one"},
 	{regexp.MustCompile(`\{\{`), "looks like a template: render it first"},
 }
