@@ -21,11 +21,13 @@ import (
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cuda"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gate/launcher"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/nri"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/selftest"
 )
 
 const (
@@ -36,6 +38,10 @@ const (
 	// shutdownTimeout bounds the last writes of an agent that is stopping.
 	shutdownTimeout = 3 * time.Second
 )
+
+// RunHelperIfAsked must be the first call of a program that calls Run, which starts the program
+// again as the CUDA process of the gate's self-test. In that process it does not return.
+func RunHelperIfAsked() { cuda.MainIfAsked() }
 
 // Run runs the agent until ctx ends, and leaves no process paused.
 func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) error {
@@ -65,14 +71,17 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	unifiedMiB, _ := o.unifiedMemoryMiB()
 	gates := launcher.New(launcher.Config{DriverRoot: cmp.Or(o.nodeDriverRoot, o.driverRoot), OnNode: true})
 	cards := enforcer.New(enforcer.Config{
-		Config:       card.Config{Interval: o.interval, FaultQuiet: o.faultQuiet, UnifiedMemoryMiB: unifiedMiB},
+		Config:       card.Config{Interval: o.interval, FaultQuiet: o.faultQuiet, UnifiedMemoryMiB: unifiedMiB, Gate: o.gate == gateAuto},
 		IdleInterval: o.idleInterval, Open: (&gpu.Library{Root: o.driverRoot}).Open, Cgroups: cgroups, Pods: pods,
+		Gates: gates, SelfTest: &selftest.Tester{Gates: gates, DriverRoot: o.driverRoot, OnNode: true, Dir: o.selfTestDir},
 		Report: notices.report, Changed: changed, Log: log,
 	})
+	cards.SetGateErr(launcher.Supported())
 	devices := newDeviceChecker(o, cgroups, notices.report)
 	hooks := nri.Config{
 		Socket: o.nriSocket, Pods: pods, Cgroups: cgroups, SetLimits: cards.SetLimits, Gates: gates, Report: notices.report, Log: log,
 		DeviceNames: share.DeviceNames(o.deviceNames), CheckDevices: devices.Check,
+		Gate: cards.Gate, Fraction: cards.Fraction, TakesRules: func(err error) { cards.SetGateErr(cmp.Or(launcher.Supported(), err)) },
 		Changed: func(connected bool) { cards.SetNRI(connected); changed() },
 	}
 	if o.usesCDI() {

@@ -29,14 +29,15 @@ func counter(name, help string, labels ...string) series {
 }
 
 var (
-	cardInfo    = gauge("card_info", "Always 1. The labels describe the card.", "uuid", "index", "model", "memory_level", "compute_level")
-	cardHealthy = gauge("card_healthy", "0 while the card is lost, silent or recently faulted, else 1.", "uuid")
-	cardUsable  = gauge("card_memory_usable_bytes", "The card's memory less the driver's reserve.", "uuid")
-	cardUsed    = gauge("card_memory_used_bytes", "Memory held by all of the card's processes.", "uuid")
-	cardForeign = gauge("card_memory_foreign_bytes", "Memory held by processes that belong to no share.", "uuid")
-	cardBusy    = gauge("card_utilization_ratio", "The part of the time in which a kernel ran.", "uuid")
-	cardSampled = gauge("card_last_sample_timestamp_seconds", "When the card's processes were last listed.", "uuid")
-	cardKills   = counter("card_kills_total", "Processes killed on the card. It outlives their pods.", "uuid")
+	cardInfo     = gauge("card_info", "Always 1. The labels describe the card.", "uuid", "index", "model", "memory_level", "compute_level")
+	cardHealthy  = gauge("card_healthy", "0 while the card is lost, silent or recently faulted, else 1.", "uuid")
+	cardUsable   = gauge("card_memory_usable_bytes", "The card's memory less the driver's reserve.", "uuid")
+	cardUsed     = gauge("card_memory_used_bytes", "Memory held by all of the card's processes.", "uuid")
+	cardForeign  = gauge("card_memory_foreign_bytes", "Memory held by processes that belong to no share.", "uuid")
+	cardBusy     = gauge("card_utilization_ratio", "The part of the time in which a kernel ran.", "uuid")
+	cardSampled  = gauge("card_last_sample_timestamp_seconds", "When the card's processes were last listed.", "uuid")
+	cardKills    = counter("card_kills_total", "Processes killed on the card. It outlives their pods.", "uuid")
+	cardRefusals = counter("card_refusals_total", "Allocations that gates refused on the card. It outlives their pods.", "uuid")
 
 	containerLabels      = []string{"namespace", "pod", "container"}
 	grantLabels          = []string{"namespace", "pod", "container", "uuid"}
@@ -47,6 +48,8 @@ var (
 	containerEquivalents = gauge("container_card_equivalents", "The larger of the container's parts of the card's memory and compute, for chargeback.", grantLabels...)
 	containerThrottled   = counter("container_throttled_seconds_total", "Time for which the container's GPU processes were paused.", containerLabels...)
 	containerKills       = counter("container_kills_total", "Processes of the container that were killed.", containerLabels...)
+	containerRefusals    = counter("container_refusals_total", "Allocations of the container that the gate refused.", containerLabels...)
+	containerUnchecked   = counter("container_unchecked_allocations_total", "Allocations that the gate let through because NVML did not answer in time.", containerLabels...)
 
 	driverUp     = gauge("agent_driver_up", "1 while NVIDIA's driver answers, else 0.")
 	nriConnected = gauge("agent_nri_connected", "1 while the agent is plugged into the container runtime, else 0.")
@@ -88,6 +91,7 @@ func (out scrape) card(c v1alpha1.Card, state *card.State) {
 	out.put(cardHealthy, oneIf(c.State != v1alpha1.CardUnhealthy), c.UUID)
 	out.put(cardUsable, float64(c.UsableMemoryMiB*share.MiB), c.UUID)
 	out.put(cardKills, float64(state.Kills), c.UUID)
+	out.put(cardRefusals, float64(state.Refusals), c.UUID)
 	if !state.ListedAt.IsZero() {
 		out.put(cardUsed, float64(state.UsedBytes), c.UUID)
 		out.put(cardForeign, float64(c.ForeignMemoryMiB*share.MiB), c.UUID)
@@ -103,6 +107,8 @@ func (out scrape) pod(pod podstore.PodState, cards enforcer.Snapshot) {
 		totals := cards.Totals[enforcer.ContainerKey{PodUID: pod.UID, Name: container.Name}]
 		out.put(containerKills, float64(totals.Kills), pod.Namespace, pod.Name, container.Name)
 		out.put(containerThrottled, totals.Throttled.Seconds(), pod.Namespace, pod.Name, container.Name)
+		out.put(containerRefusals, float64(totals.Refusals), pod.Namespace, pod.Name, container.Name)
+		out.put(containerUnchecked, float64(totals.Unchecked), pod.Namespace, pod.Name, container.Name)
 		if !slices.Contains(pod.Current, container.Name) {
 			continue
 		}

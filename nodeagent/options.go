@@ -16,6 +16,9 @@ import (
 // minInterval keeps a mistyped unit from making the loop spin.
 const minInterval = 100 * time.Millisecond
 
+// The values of --gate.
+const gateAuto, gateOff = "auto", "off"
+
 // Options are the agent's settings. They are set through flags.
 type Options struct {
 	nodeName                           string
@@ -27,6 +30,7 @@ type Options struct {
 	interval, idleInterval, faultQuiet time.Duration
 	leaseNamespace                     string
 	heartbeatInterval                  time.Duration
+	gate, selfTestDir                  string
 	unifiedMemory                      string
 	metricsAddress, healthAddress      string
 }
@@ -50,6 +54,8 @@ func (o *Options) BindFlags(flags *flag.FlagSet) {
 	flags.StringVar(&o.leaseNamespace, "lease-namespace", "", "The extender's namespace, in which the agent renews a Lease to show that it works. Empty renews none.")
 	flags.DurationVar(&o.heartbeatInterval, "heartbeat-interval", 30*time.Second, "The time between renewals. After three times as long with none, the node takes no shares.")
 	flags.StringVar(&o.unifiedMemory, "unified-memory", "", "The size of cards that report none, such as 96Gi. Empty leaves them out.")
+	flags.StringVar(&o.gate, "gate", gateAuto, "auto gives containers the gate on each card that passes its self-test. off leaves them to the watchdog.")
+	flags.StringVar(&o.selfTestDir, "self-test-dir", "", "A folder in which to keep the results of the gate's self-test. Empty tests again at each start.")
 	flags.StringVar(&o.metricsAddress, "metrics-bind-address", ":8080", `The address of /metrics, or "0" for none.`)
 	flags.StringVar(&o.healthAddress, "health-probe-bind-address", ":8081", `The address of /healthz and /readyz, or "0" for none.`)
 }
@@ -68,6 +74,9 @@ func (o *Options) Validate() error {
 	}
 	if o.usesCDI() && !parser.IsQualifiedName(o.cdiKind+"=0") {
 		errs = append(errs, fmt.Errorf("--cdi-kind is %q; want vendor/class, such as nvidia.com/gpu", o.cdiKind))
+	}
+	if o.gate != gateAuto && o.gate != gateOff {
+		errs = append(errs, fmt.Errorf("--gate is %q; want auto or off", o.gate))
 	}
 	atLeast := func(name string, value time.Duration) {
 		if value < minInterval {

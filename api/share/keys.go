@@ -47,8 +47,8 @@ const (
 	QualifiedDevicesPrefix = "qualified-devices.gpuslice.dev/"
 	// MemoryMiBPrefix starts the key of a container's memory limit on each card.
 	MemoryMiBPrefix = "memory-mib.gpuslice.dev/"
-	// MemoryFractionPrefix starts the key of that limit as a part of the
-	// memory that the container sees on the card.
+	// MemoryFractionPrefix starts the key of its FrameworkFraction, which
+	// the node agent corrects for the level that the container really gets.
 	MemoryFractionPrefix = "memory-fraction.gpuslice.dev/"
 )
 

@@ -40,12 +40,14 @@ type Levels struct {
 }
 
 // MemoryLevel is how a card holds memory limits.
-// +kubebuilder:validation:Enum=Driver;Watchdog;None
+// +kubebuilder:validation:Enum=Driver;Gate;Watchdog;None
 type MemoryLevel string
 
 const (
 	// MemoryLevelDriver makes an allocation past the limit fail.
 	MemoryLevelDriver MemoryLevel = "Driver"
+	// MemoryLevelGate does the same from outside the driver, by answering the container's calls to it.
+	MemoryLevelGate MemoryLevel = "Gate"
 	// MemoryLevelWatchdog kills GPU processes once they have passed the limit.
 	MemoryLevelWatchdog MemoryLevel = "Watchdog"
 	// MemoryLevelNone holds no limit, so the card is offered only whole.

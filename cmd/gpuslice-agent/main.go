@@ -15,6 +15,7 @@ import (
 )
 
 func main() {
+	nodeagent.RunHelperIfAsked()
 	var options nodeagent.Options
 	options.BindFlags(flag.CommandLine)
 	cleanUp := flag.Bool("clean-up", false, "Remove every GPUNode and every node's gpuslice resources, and exit. For after an uninstall.")

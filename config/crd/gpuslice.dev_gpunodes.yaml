@@ -126,6 +126,7 @@ spec:
                           description: Memory is how the memory limit is held.
                           enum:
                           - Driver
+                          - Gate
                           - Watchdog
                           - None
                           type: string

@@ -1,4 +1,4 @@
-# A quarter of a T4 is 3727 MiB. This pod grows to 4Gi, and is killed.
+# A quarter of a T4 is 3727 MiB. This pod tries to grow to 4Gi, and is refused.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -11,4 +11,4 @@ spec:
   - name: main
     image: localhost/gpuload
     imagePullPolicy: IfNotPresent
-    args: [--memory, 1Gi, --grow, 512Mi, --every, 2s, --until, 4Gi]
+    args: [--memory, 1Gi, --grow, 512Mi, --every, 2s, --until, 4Gi, --keep-going, --info]

@@ -20,11 +20,13 @@ import (
 
 func testInsight(t *testing.T) {
 	namespace := harness.Namespace(t)
-	greedy := harness.Pod(namespace, "greedy", "0.25", "--memory", "4Gi")
-	harness.Create(t, greedy)
+	greedy := harness.Pod(namespace, "greedy", "0.25", "--call", "unseen", "--memory", "4Gi")
+	refused := harness.Pod(namespace, "refused", "0.25", "--memory", "4Gi")
+	harness.Create(t, greedy, refused)
+	harness.AwaitPod(t, refused, "failed", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed })
 	harness.AwaitPod(t, greedy, "killed", wasKilled)
 	// Each card keeps less than a half free, though together they have more.
-	first, second := harness.Pod(namespace, "first", "0.6", "--memory", "2Gi", "--busy", "30"), harness.Pod(namespace, "second", "0.7")
+	first, second := harness.Pod(namespace, "first", "0.6", "--cache", "7Gi", "--memory", "2Gi", "--busy", "30"), harness.Pod(namespace, "second", "0.7")
 	harness.Create(t, first, second)
 	harness.ExpectCards(t, placed(t, first), "main", harness.Grants(t, first, "main")[0].UUID)
 	placed(t, second)
@@ -39,7 +41,8 @@ func testInsight(t *testing.T) {
 	}
 	says("top", "██░░░░░····· 2048/8946/14910 MiB", "first main sandbox", "2048/8946 MiB")
 	says("why greedy", "Failed", "gpuload", "4096 MiB", "3727 MiB", "Admission changed:")
-	says("why first", "Running on node sandbox", "memory Watchdog, compute Throttle", "uses 2048 MiB", "0 kill(s)")
+	says("why refused", "Failed", "GPUMemoryRefused: Refused 4096 MiB", "the limit is 3727 MiB")
+	says("why first", "Running on node sandbox", "memory Gate, compute Throttle", "uses 2048 MiB", "1 allocation(s) refused, 0 kill(s)")
 	says("why half", "Pending", "the largest free share is 5964 MiB and 40% compute", "short by 1491 MiB and 10% compute")
 	expectText(t, harness.Exec(t, plugin, "__complete", "why", "-n", namespace, ""), "first", "half")
 

@@ -124,7 +124,7 @@ func testUpgrade(t *testing.T) {
 	})
 
 	// The new scheduler must know the old booking, and the new agent must hold limits.
-	greedy := harness.Pod(namespace, "greedy", "0.75", "--memory", "12Gi")
+	greedy := harness.Pod(namespace, "greedy", "0.75", "--call", "unseen", "--memory", "12Gi")
 	harness.Create(t, greedy)
 	harness.AwaitPod(t, greedy, "killed", wasKilled)
 	if harness.Grants(t, greedy, "main")[0].UUID == harness.Grants(t, steady, "main")[0].UUID {

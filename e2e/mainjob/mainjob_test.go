@@ -84,27 +84,30 @@ func TestNineQuartersOnTwoCards(t *testing.T) {
 	})
 }
 
+func TestOverrunIsRefusedAndNothingIsKilled(t *testing.T) {
+	harness.NeedKubelet(t)
+	greedy := harness.Pod(harness.Namespace(t), "refused", "0.25", "--memory", "3Gi", "--grow", "1Gi", "--every", "1ms", "--keep-going")
+	harness.Create(t, greedy)
+	awaitEvent(t, greedy, "Refused 1024 MiB", "it held 3072 MiB", "the limit is 3727 MiB")
+	if process := harness.AwaitProcess(t, greedy, func(driver.Process) bool { return true }); !process.Ended.IsZero() || process.Bytes != 3<<30 {
+		t.Errorf("its process should run on with what it had: %+v", process)
+	}
+}
+
+// Both pods take their memory by a route that the gate cannot see.
 func TestOverrunIsKilledAndNeighbourRunsOn(t *testing.T) {
 	harness.NeedKubelet(t)
 	namespace := harness.Namespace(t)
-	neighbour := harness.Pod(namespace, "neighbour", "0.25", "--memory", "3727Mi")
+	neighbour := harness.Pod(namespace, "neighbour", "0.25", "--call", "unseen", "--memory", "3727Mi")
 	harness.Create(t, neighbour)
 	harness.AwaitPod(t, neighbour, "running", harness.Running)
-	greedy := harness.Pod(namespace, "greedy", "0.25", "--memory", "4Gi")
+	greedy := harness.Pod(namespace, "greedy", "0.25", "--call", "unseen", "--memory", "4Gi")
 	harness.Create(t, greedy)
 
 	process := harness.AwaitProcess(t, greedy, func(p driver.Process) bool { return !p.Ended.IsZero() })
 	expectWithin(t, "from the overrun to the kill", process.Ended.Sub(process.MemoryChanged), 2*time.Second)
 	harness.AwaitPod(t, greedy, "killed", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed })
-	harness.Eventually(t, "an Event with the process, its use and its limit", func(ctx context.Context) error {
-		events, err := harness.Events(ctx, greedy)
-		for _, event := range events {
-			if containsAll(event.Message, "gpuload", "4096 MiB", "3727 MiB") {
-				return nil
-			}
-		}
-		return errors.Join(errors.New("there is none"), err)
-	})
+	awaitEvent(t, greedy, "gpuload", "4096 MiB", "3727 MiB")
 
 	if cardOf(t, greedy) != cardOf(t, neighbour) {
 		t.Error("the two pods were not packed onto one card")
@@ -179,6 +182,19 @@ func cardOf(t *testing.T, pod *corev1.Pod) string {
 		t.Fatalf("%s has the cards %v, want one", pod.Name, grants)
 	}
 	return grants[0].UUID
+}
+
+func awaitEvent(t *testing.T, pod *corev1.Pod, parts ...string) {
+	t.Helper()
+	harness.Eventually(t, fmt.Sprintf("an Event that says %q", parts), func(ctx context.Context) error {
+		events, err := harness.Events(ctx, pod)
+		for _, event := range events {
+			if containsAll(event.Message, parts...) {
+				return nil
+			}
+		}
+		return errors.Join(errors.New("there is none"), err)
+	})
 }
 
 func expectWithin(t *testing.T, what string, took, promised time.Duration) {

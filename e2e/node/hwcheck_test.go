@@ -17,7 +17,7 @@ func TestTheHardwareCheckRunsThroughOnTheSimulatedDriver(t *testing.T) {
 	sideBySide(t)
 	harness.Must(t, harness.Cluster.Build(t.Context(), "./nodeagent/hwcheck"))
 	config := t4s(1)
-	config.CgroupLimits = driver.LimitsCharged
+	config.CgroupLimits, config.Cards[0].UnseenMiB = driver.LimitsCharged, 6
 	dir, _ := startDriver(t, "hwcheck", config, "--control-device")
 
 	if _, err := harness.Cluster.Exec(t.Context(), "hwcheck", "--driver-root", filepath.Join(dir, "cards")); !strings.Contains(fmt.Sprint(err), "found no GPU, so nothing was checked") {
@@ -28,15 +28,17 @@ func TestTheHardwareCheckRunsThroughOnTheSimulatedDriver(t *testing.T) {
 	harness.Must(t, os.WriteFile(filepath.Join(dir, "smi"), smi, 0o644))
 	// Figures that depend on the machine's load may fail their rows, and so the program.
 	const script = `cd "$0" && install smi nvidia-smi &&
-		PATH=$0:$PATH LD_LIBRARY_PATH=$1 hwcheck --driver-root "$0" --window 9s || test $? = 1`
-	table := harness.Exec(t, "sh", "-c", script, dir, filepath.Dir(driver.CUDAPath(dir)))
+		PATH=$0:$PATH hwcheck --driver-root "$0" --window 9s || test $? = 1`
+	table := harness.Exec(t, "sh", "-c", script, dir)
 	t.Log("\n" + table)
 	for _, row := range []string{
 		`Tesla T4, driver 580.95.05, levels Driver and Throttle`,
 		`inventory +pass`,
-		`attribution +pass .* counts as 356 MiB`,
+		`attribution +pass .* counts as 362 MiB`,
 		`kill .* killed .* its neighbour ran on`,
 		`driver limit +pass .*CUDA error 2`,
+		`gate's self-test +pass .* its context took 106 MiB`,
+		`gate +pass .* holds 15\d\d of 1536 MiB`,
 		`alone .* paused for 0s`,
 		`throttling .* did \d+\.\d% and \d+\.\d% of the work .* with ([1-9]\d*\.\d|0\.[1-9])s of pauses`,
 	} {

@@ -82,7 +82,7 @@ func agentKubeconfig(t *testing.T, node string) string {
 func (r rig) startAgent(args ...string) {
 	r.t.Helper()
 	harness.Must(r.t, harness.Cluster.StartProcess(r.name, "gpuslice-agent", append([]string{
-		"--node-name=" + r.name, "--kubeconfig=" + agentKubeconfig(r.t, r.name), "--hand-over=Env", "--idle-interval=200ms",
+		"--node-name=" + r.name, "--kubeconfig=" + agentKubeconfig(r.t, r.name), "--hand-over=Env", "--gate=off", "--idle-interval=200ms",
 		// It must not touch the cgroups or the runtime of the sandbox's real node.
 		"--driver-root=" + r.dir, "--cgroup-root=" + r.dir, "--nri-socket=" + filepath.Join(r.dir, "none"),
 		"--metrics-bind-address=0", "--health-probe-bind-address=0",

@@ -36,6 +36,8 @@ var machine = func() driver.Config {
 		for _, model := range models {
 			card := driver.T4(len(config.Cards))
 			card.Name, card.Unsupported = model, []string{"nvmlDeviceSetMemoryLimits", "nvmlDeviceGetMemoryLimits"}
+			// The card fails the gate's self-test, so the watchdog holds its limits.
+			card.Call = driver.CallUnseen
 			change(&card)
 			config.Cards = append(config.Cards, card)
 		}
@@ -49,6 +51,8 @@ var machine = func() driver.Config {
 	}, "Tesla P4")
 	add(func(c *driver.Card) { c.Unsupported = nil }, "limited", "hung")
 	add(func(c *driver.Card) { c.Unsupported, c.InertLimits = nil, true }, "inert")
+	add(func(c *driver.Card) { c.Call, c.UnseenMiB = driver.CallHeap, 6 }, "gated")
+	add(func(c *driver.Card) { c.Call, c.MemoryMiB, c.ReservedMiB = driver.CallAlloc, 16384, 224 }, "gated99", "gated100")
 	return config
 }()
 

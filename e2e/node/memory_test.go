@@ -22,35 +22,41 @@ import (
 	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
 )
 
+// notebook runs a server with two kernels, which asks in gpu-manager's words for 8192 MiB of a card of that model.
+func notebook(t *testing.T, model, cores string) *corev1.Pod {
+	t.Helper()
+	namespace := parallel(t)
+	pod := harness.Pod(namespace, "notebook-"+model+cores, "", "--child", "15575Mi", "--child", "567Mi")
+	pod.Labels["app"], pod.Annotations[share.ModelsAnnotation] = "notebook", model
+	pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
+	pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{
+		"tencent.com/vcuda-core": resource.MustParse(cores), "tencent.com/vcuda-memory": resource.MustParse("32"),
+	}
+	policy(t, namespace, v1alpha1.GPUPolicySpec{Dialects: []v1alpha1.Dialect{v1alpha1.DialectGPUManager}},
+		func(p *corev1.Pod) bool { return p.Annotations[share.LimitsAnnotation] != "" }, pod)
+	create(t, &appsv1.ReplicaSet{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: pod.Name},
+		Spec: appsv1.ReplicaSetSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: pod.Labels},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: pod.Spec},
+		},
+	})
+	harness.Eventually(t, "the ReplicaSet's pod", func(ctx context.Context) error {
+		var pods corev1.PodList
+		if err := harness.Cluster.Client.List(ctx, &pods, client.InNamespace(namespace)); err != nil || len(pods.Items) == 0 {
+			return fmt.Errorf("there is none (%w)", err)
+		}
+		pod = &pods.Items[0]
+		return nil
+	})
+	return pod
+}
+
 func TestANotebooksMemoryLimitHoldsWhateverItsCompute(t *testing.T) {
 	sideBySide(t)
 	for _, cores := range []string{"99", "100"} {
 		t.Run(cores, func(t *testing.T) {
-			namespace := parallel(t)
-			pod := harness.Pod(namespace, "notebook"+cores, "", "--child", "15575Mi", "--child", "567Mi")
-			pod.Labels["app"], pod.Annotations[share.ModelsAnnotation] = "notebook", "cores"+cores
-			pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
-			pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{
-				"tencent.com/vcuda-core": resource.MustParse(cores), "tencent.com/vcuda-memory": resource.MustParse("32"),
-			}
-			policy(t, namespace, v1alpha1.GPUPolicySpec{Dialects: []v1alpha1.Dialect{v1alpha1.DialectGPUManager}},
-				func(p *corev1.Pod) bool { return p.Annotations[share.LimitsAnnotation] != "" }, pod)
-			create(t, &appsv1.ReplicaSet{
-				ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: pod.Name},
-				Spec: appsv1.ReplicaSetSpec{
-					Selector: &metav1.LabelSelector{MatchLabels: pod.Labels},
-					Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: pod.Spec},
-				},
-			})
-			harness.Eventually(t, "the ReplicaSet's pod", func(ctx context.Context) error {
-				var pods corev1.PodList
-				if err := harness.Cluster.Client.List(ctx, &pods, client.InNamespace(namespace)); err != nil || len(pods.Items) == 0 {
-					return fmt.Errorf("there is none (%w)", err)
-				}
-				pod = &pods.Items[0]
-				return nil
-			})
-
+			pod := notebook(t, "cores"+cores, cores)
 			told := []string{`Killed process "gpuload"`, "it used 15575 MiB", "the limit is 8192 MiB"}
 			awaitCondition(t, pod, share.ConditionMemoryExceeded, told...)
 			awaitEvent(t, pod, "GPUMemoryKilled", told...)

@@ -24,7 +24,7 @@ func TestTheBindingCarriesTheCard(t *testing.T) {
 		share.AllocationAnnotation:          `{"version":1,"containers":[{"name":"main","cards":[{"uuid":"` + uuid + `","memoryMiB":3727,"computeMilli":250}]}]}`,
 		share.DevicesPrefix + "main":        uuid,
 		share.MemoryMiBPrefix + "main":      "3727",
-		share.MemoryFractionPrefix + "main": "0.2426",
+		share.MemoryFractionPrefix + "main": "0.20097656",
 	}
 	for key, value := range want {
 		if diff := cmp.Diff(value, pod.Annotations[key]); diff != "" {

@@ -19,7 +19,7 @@ import (
 	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
 )
 
-// overrunningPod is the sample that passes its memory limit.
+// overrunningPod is the sample that runs into its memory limit.
 const overrunningPod = "leaky"
 
 func demoCommand() *cobra.Command {
@@ -128,14 +128,12 @@ func (d demo) settled(ctx context.Context) error {
 }
 
 func (d demo) showOverrun(ctx context.Context) error {
-	heading(overrunningPod + " grows past its share")
-	var pods corev1.PodList
-	err := sandbox.Await(ctx, overrunningPod+" to be stopped", func(ctx context.Context) error {
-		if err := d.Client.List(ctx, &pods, client.InNamespace("default")); err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed }) {
-			return errors.New("it is running")
+	heading(overrunningPod + " asks for more than its share")
+	err := sandbox.Await(ctx, overrunningPod+" to be refused memory", func(ctx context.Context) error {
+		var events corev1.EventList
+		err := d.Client.List(ctx, &events, client.InNamespace("default"), client.MatchingFields{"reason": "GPUMemoryRefused"})
+		if len(events.Items) == 0 {
+			return errors.Join(errors.New("no Event says so"), err)
 		}
 		return nil
 	})
@@ -146,9 +144,13 @@ func (d demo) showOverrun(ctx context.Context) error {
 		return err
 	}
 
-	heading("Its neighbours run on")
+	heading("It runs on, and so do its neighbours")
+	var pods corev1.PodList
+	if err := d.Client.List(ctx, &pods, client.InNamespace("default")); err != nil {
+		return err
+	}
 	for _, pod := range pods.Items {
-		if pod.Name != overrunningPod && (pod.Status.Phase != corev1.PodRunning || pod.Status.ContainerStatuses[0].RestartCount > 0) {
+		if pod.Status.Phase != corev1.PodRunning || pod.Status.ContainerStatuses[0].RestartCount > 0 {
 			return fmt.Errorf("pod %s was disturbed: %v", pod.Name, pod.Status.ContainerStatuses)
 		}
 	}

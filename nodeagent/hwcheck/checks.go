@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cuda"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
 )
 
@@ -59,7 +60,7 @@ func (m *machine) startModest(ctx context.Context, computeMilli int64) (*workloa
 	if err != nil {
 		return nil, err
 	}
-	if _, err := w.ask(allocate, modestMiB); err != nil {
+	if _, err := w.process.Ask(cuda.Allocate, modestMiB); err != nil {
 		return nil, err
 	}
 	return w, await(ctx, "the workload's memory to be attributed to it", func() bool { return m.usedMiB(w) >= modestMiB })
@@ -94,7 +95,7 @@ func (m *machine) checkKill(ctx context.Context) (string, error) {
 	}
 	// The kill may come before the answer.
 	start := time.Now()
-	_, askErr := greedy.ask(allocate, greedyMiB)
+	_, askErr := greedy.process.Ask(cuda.Allocate, greedyMiB)
 	if err := await(ctx, "the kill", greedy.hasEnded); err != nil {
 		return "", errors.Join(askErr, err)
 	}
@@ -102,7 +103,7 @@ func (m *machine) checkKill(ctx context.Context) (string, error) {
 	if m.totals(greedy).Kills != 1 {
 		return verdict(false, "the workload ended by itself: %v", greedy.state.Load())
 	}
-	if _, err := neighbour.ask(allocate, 1); err != nil {
+	if _, err := neighbour.process.Ask(cuda.Allocate, 1); err != nil {
 		return "", fmt.Errorf("the neighbour suffered: %w", err)
 	}
 	return verdict(took <= 2*time.Second, "killed %v after passing its limit (want 2s at most); its neighbour ran on", took)
@@ -117,10 +118,10 @@ func (m *machine) checkDriverLimit(ctx context.Context) (string, error) {
 		return "", err
 	}
 	m.enforcer.SetLimits(ctx, w.Container, w.cgroupDir)
-	if _, err := w.ask(allocate, modestMiB); err != nil {
+	if _, err := w.process.Ask(cuda.Allocate, modestMiB); err != nil {
 		return "", fmt.Errorf("an allocation within the limit failed: %w", err)
 	}
-	_, refusal := w.ask(allocate, greedyMiB)
+	_, refusal := w.process.Ask(cuda.Allocate, greedyMiB)
 	if err := sleep(ctx, 2*time.Second); err != nil {
 		return "", err
 	}
@@ -137,7 +138,7 @@ func (m *machine) startBusy(ctx context.Context, computeMilli int64) (*workload,
 	}
 	w, err := m.startModest(ctx, computeMilli)
 	if err == nil {
-		_, err = w.ask(spin, 0)
+		_, err = w.process.Ask(cuda.Spin, 0)
 	}
 	return w, err
 }
@@ -149,7 +150,7 @@ func (m *machine) measure(ctx context.Context, workloads ...*workload) (kernels 
 	addAfter := func(d time.Duration, sign float64) {
 		err = errors.Join(err, sleep(ctx, d))
 		for i, w := range workloads {
-			finished, askErr := w.ask(count, 0)
+			finished, askErr := w.process.Ask(cuda.Count, 0)
 			kernels[i], err = kernels[i]+sign*float64(finished), errors.Join(err, askErr)
 		}
 		var usage syscall.Rusage

@@ -1,17 +1,13 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -23,9 +19,13 @@ import (
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cuda"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/enforcer"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate/launcher"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/selftest"
 )
 
 const (
@@ -39,6 +39,8 @@ type machine struct {
 	options
 	pods      *podstore.Store
 	enforcer  *enforcer.Enforcer
+	gates     *launcher.Launcher
+	selfTest  *selftest.Tester
 	inventory enforcer.Snapshot
 	card      v1alpha1.Card
 	stopLoop  func() error
@@ -54,12 +56,15 @@ func openMachine(ctx context.Context, o options) (*machine, error) {
 	m := &machine{options: o, pods: podstore.New()}
 	m.pods.MarkSynced()
 	tree := cgroup.Open(cgroupRoot)
+	m.gates = launcher.New(launcher.Config{Program: "/proc/self/exe", DriverRoot: o.driverRoot})
+	m.selfTest = &selftest.Tester{Gates: m.gates, DriverRoot: o.driverRoot}
 	m.enforcer = enforcer.New(enforcer.Config{
-		Open: (&gpu.Library{Root: o.driverRoot}).Open, Cgroups: tree, Pods: m.pods,
-		Config: card.Config{Interval: time.Second, FaultQuiet: time.Minute}, IdleInterval: time.Second,
+		Open: (&gpu.Library{Root: o.driverRoot}).Open, Cgroups: tree, Pods: m.pods, Gates: m.gates, SelfTest: m.selfTest,
+		Config: card.Config{Interval: time.Second, FaultQuiet: time.Minute, Gate: true}, IdleInterval: time.Second,
 		Report: func(podstore.Incident) {}, Changed: func() {}, Log: logr.Discard(),
 	})
 	m.enforcer.SetNRI(true)
+	m.enforcer.SetGateErr(launcher.Supported())
 	loopCtx, cancel := context.WithCancel(ctx)
 	ended := make(chan error, 1)
 	go func() { ended <- m.enforcer.Run(loopCtx) }()
@@ -93,17 +98,17 @@ func (m *machine) close() error { return errors.Join(m.stopLoop(), m.stopWorkloa
 // workload is a child process that stands for a share container.
 type workload struct {
 	podstore.Container
-	process *os.Process
+	process *cuda.Process
+	// gate is the ID of its gate, if it has one.
+	gate string
 	// cgroupDir is its cgroup in the hierarchy that takes the driver's limits.
 	cgroupDir string
-	commands  io.Writer
-	answers   *bufio.Reader
 	// state is set once the process has ended.
 	state atomic.Pointer[os.ProcessState]
 }
 
-// start runs a workload with that share. It has not touched the card yet.
-func (m *machine) start(ctx context.Context, use share.Use) (*workload, error) {
+// start runs a workload with that share, under a gate if it is given limits. It has not touched the card yet.
+func (m *machine) start(ctx context.Context, use share.Use, limits ...gate.Limit) (*workload, error) {
 	m.started++
 	pod := &podstore.Pod{
 		UID:        fmt.Sprintf("%08x-0000-0000-0000-%012x", os.Getpid(), m.started),
@@ -112,18 +117,22 @@ func (m *machine) start(ctx context.Context, use share.Use) (*workload, error) {
 	}
 	w := &workload{Container: podstore.Container{Pod: pod, ID: fmt.Sprintf("%064x", m.started), Name: "main", Admitted: true}}
 
-	cmd := exec.CommandContext(ctx, "/proc/self/exe", workloadArgument)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CUDA_VISIBLE_DEVICES="+m.card.UUID), os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	commands, inErr := cmd.StdinPipe()
-	answers, outErr := cmd.StdoutPipe()
-	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+	var err error
+	if w.process, err = cuda.NewProcess(ctx, m.driverRoot, m.card.UUID, false); err != nil {
 		return nil, err
 	}
-	w.process, w.commands, w.answers = cmd.Process, commands, bufio.NewReader(answers)
+	if len(limits) > 0 {
+		w.gate, err = m.gates.Run(ctx, w.process.Cmd, limits)
+	} else {
+		w.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		err = w.process.Start()
+	}
+	if err != nil {
+		return nil, err
+	}
 	go func() {
-		_ = cmd.Wait() // The state says how it ended.
-		w.state.Store(cmd.ProcessState)
+		_ = w.process.Wait() // The state says how it ended.
+		w.state.Store(w.process.ProcessState)
 	}()
 	m.workloads, m.running = append(m.workloads, w), append(m.running, w.Container)
 	m.pods.SetRunning(m.running)
@@ -147,7 +156,7 @@ func (m *machine) contain(w *workload) error {
 		for _, controller := range []string{"+dmem", "+misc"} {
 			_ = os.WriteFile(filepath.Join(pod, "cgroup.subtree_control"), []byte(controller), 0)
 		}
-		if err := os.WriteFile(filepath.Join(container, "cgroup.procs"), []byte(strconv.Itoa(w.process.Pid)), 0); err != nil {
+		if err := os.WriteFile(filepath.Join(container, "cgroup.procs"), []byte(strconv.Itoa(w.process.Process.Pid)), 0); err != nil {
 			return err
 		}
 	}
@@ -158,7 +167,7 @@ func (m *machine) contain(w *workload) error {
 func (m *machine) stopWorkloads() error {
 	m.pods.SetRunning(nil)
 	for _, w := range m.workloads {
-		_ = w.process.Kill() // It may have ended already.
+		_ = w.process.Process.Kill() // It may have ended already.
 	}
 	var errs []error
 	for _, dir := range slices.Backward(m.cgroups) {
@@ -170,22 +179,6 @@ func (m *machine) stopWorkloads() error {
 	}
 	m.workloads, m.running, m.cgroups = nil, nil, nil
 	return errors.Join(errs...)
-}
-
-// ask gives the workload a command, and returns the number in its answer.
-func (w *workload) ask(command string, argument int64) (int64, error) {
-	if _, err := fmt.Fprintln(w.commands, command, argument); err != nil {
-		return 0, err
-	}
-	answer, err := w.answers.ReadString('\n')
-	if err != nil {
-		return 0, errors.New("the workload has ended")
-	}
-	number, err := strconv.ParseInt(strings.TrimSpace(answer), 10, 64)
-	if err != nil {
-		return 0, errors.New(strings.TrimSpace(answer))
-	}
-	return number, nil
 }
 
 func (w *workload) hasEnded() bool { return w.state.Load() != nil }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/gpuslice/gpuslice/api/version"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cuda"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate"
 )
 
 type options struct {
@@ -24,10 +26,8 @@ type options struct {
 }
 
 func main() {
-	if len(os.Args) == 2 && os.Args[1] == workloadArgument {
-		serveWorkload(os.Stdin, os.Stdout)
-		return
-	}
+	gate.MainIfAsked()
+	cuda.MainIfAsked()
 	var o options
 	flag.StringVar(&o.driverRoot, "driver-root", "/", "The folder under which NVIDIA's driver is installed.")
 	flag.IntVar(&o.card, "card", 0, "The index of the card to load. It should be idle, with 4 GiB free.")
@@ -73,6 +73,8 @@ func run(ctx context.Context, o options) (passed bool, err error) {
 		{"attribution", m.checkAttribution},
 		{"kill", m.checkKill},
 		{"driver limit", m.checkDriverLimit},
+		{"gate's self-test", m.checkSelfTest},
+		{"gate", m.checkGate},
 		{"alone", m.checkAlone},
 		{"throttling", m.checkThrottling},
 	} {

@@ -137,7 +137,7 @@ func BenchmarkKill(b *testing.B) {
 	for i := range overruns {
 		after := 5*time.Second + time.Duration(i)*time.Second/overruns
 		// One MiB past the limit, on cards that have room for it.
-		pods = append(pods, harness.Pod(namespace, fmt.Sprint("greedy-", i), "15%", "--after", after.String(), "--memory", "2237Mi"))
+		pods = append(pods, harness.Pod(namespace, fmt.Sprint("greedy-", i), "15%", "--after", after.String(), "--call", "unseen", "--memory", "2300Mi"))
 		harness.Create(b, pods[i])
 	}
 	var delays []float64

@@ -296,9 +296,10 @@ func TestThePlainAnnotationsGiveWhatAContainerSees(t *testing.T) {
 		action       v1alpha1.MemoryAction
 		wantFraction string
 	}{
-		"a watchdog":                {level: v1alpha1.MemoryLevelWatchdog, wantFraction: "0.4761"},
-		"the driver's limit":        {level: v1alpha1.MemoryLevelDriver, wantFraction: "1"},
-		"a limit that is only told": {level: v1alpha1.MemoryLevelDriver, action: v1alpha1.MemoryWarn, wantFraction: "0.4761"},
+		"a watchdog":                  {level: v1alpha1.MemoryLevelWatchdog, wantFraction: "0.23809523"},
+		"a gate, which may be missed": {level: v1alpha1.MemoryLevelGate, wantFraction: "0.23809523"},
+		"the driver's limit":          {level: v1alpha1.MemoryLevelDriver, wantFraction: "0.50000000"},
+		"a limit that is only told":   {level: v1alpha1.MemoryLevelDriver, action: v1alpha1.MemoryWarn, wantFraction: "0.23809523"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f, node := newFixture(t), gpuNode("n", 2000, 1000)

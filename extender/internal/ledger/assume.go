@@ -181,19 +181,20 @@ func (a *Assumption) Annotations() (map[string]string, error) {
 	}
 	annotations := map[string]string{share.AllocationAnnotation: record}
 	for _, container := range a.allocation.Containers {
-		const whole = 10_000
-		limitMiB, part := int64(math.MaxInt64), int64(whole)
+		limitMiB, fraction := int64(math.MaxInt64), "1"
 		for _, g := range container.Cards {
 			limitMiB = min(limitMiB, g.MemoryMiB)
-			if visible := a.inventory.memory[cardIndex(a.inventory.Cards, g.UUID)]; !visible.shareOnly || a.Pod.Constraints.warnOnly {
-				part = min(part, g.MemoryMiB*whole/visible.totalMiB)
+			visible := a.inventory.memory[cardIndex(a.inventory.Cards, g.UUID)]
+			if visible.shareOnly && !a.Pod.Constraints.warnOnly {
+				visible.totalMiB = g.MemoryMiB
 			}
+			fraction = min(fraction, share.FrameworkFraction(g.MemoryMiB, visible.totalMiB))
 		}
 		for _, names := range []share.DeviceNames{share.DeviceNamesUUID, share.DeviceNamesQualified} {
 			annotations[names.Annotation(container.Name)] = names.List(container.Cards)
 		}
 		annotations[share.MemoryMiBPrefix+container.Name] = strconv.FormatInt(limitMiB, 10)
-		annotations[share.MemoryFractionPrefix+container.Name] = strconv.FormatFloat(float64(part)/whole, 'f', -1, 64)
+		annotations[share.MemoryFractionPrefix+container.Name] = fraction
 	}
 	return annotations, nil
 }

@@ -56,7 +56,8 @@ type Inventory struct {
 // visibleMemory is what a container sees of a card's memory.
 type visibleMemory struct {
 	totalMiB int64
-	// shareOnly marks a card whose driver shows a container only its share.
+	// shareOnly marks a card whose driver shows a container only its share. So does the gate, but a container
+	// can miss its gate, so the node agent raises the fraction of those that get one.
 	shareOnly bool
 }
 

@@ -50,6 +50,7 @@ func (r ProbeResult) apply(s *step) {
 	if r.TriedLimits && (!transient(r.LimitsErr) || !transient(s.limitsErr)) {
 		s.limitsErr = r.LimitsErr
 	}
+	s.noteSubject(r)
 	first := s.info.UUID == ""
 	s.info, s.pauseErr = r.Info, r.PauseErr
 	if s.info.TotalBytes == 0 {
@@ -92,7 +93,7 @@ func (s *State) unresponsive() error {
 
 func (s *step) updateStatus() {
 	s.utilizationKnown = s.utilizationKnown || s.inFlight(callUtilization) && s.Now.Sub(s.calls[callUtilization].started) > utilizationWait
-	s.Settled = s.unresponsive() != nil || s.Probed && !s.info.ListsProcesses || s.foreignKnown && s.utilizationKnown
+	s.Settled = s.unresponsive() != nil || s.Probed && !s.info.ListsProcesses || s.foreignKnown && s.utilizationKnown && !s.awaitsSelfTest()
 	levels, weaker := s.levels()
 	state, message := s.health()
 	if state == v1alpha1.CardReady {
@@ -139,6 +140,14 @@ func (s *step) levels() (levels v1alpha1.Levels, weaker []string) {
 		levels.Memory = v1alpha1.MemoryLevelWatchdog
 		if !errors.Is(err, gpu.ErrUnsupported) {
 			weaker = append(weaker, fmt.Sprintf("the driver's own memory limits are not used: %v", err))
+		}
+		switch err := s.cannotGate(); {
+		case err == nil && s.NRI:
+			levels.Memory = v1alpha1.MemoryLevelGate
+		case err == nil:
+			weaker = append(weaker, "the gate needs NRI, which the container runtime does not offer")
+		case !errors.Is(err, errGateOff):
+			weaker = append(weaker, fmt.Sprintf("the gate is not used: %v", err))
 		}
 	}
 	if err := s.cannotThrottle(); err != nil {

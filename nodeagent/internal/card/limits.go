@@ -41,6 +41,7 @@ func (s *State) cannotLimit() error {
 func (s *State) SettingLimit() bool { return s.inFlight(callSetLimit) && !s.overdue(callSetLimit) }
 
 func (c ContainerStarting) apply(s *step) {
+	s.warnIfTooSmall(c.Container)
 	grant := c.Pod.Grant(c.Name, s.info.UUID)
 	if grant.MemoryMiB > 0 && s.limitsErr == nil && c.Pod.Limits.Enforcement.Memory != v1alpha1.MemoryWarn {
 		s.start(callSetLimit, c.Deadline.Sub(s.Now), SetLimit{CgroupDir: c.CgroupDir, Bytes: uint64(grant.MemoryMiB) * share.MiB})

@@ -29,6 +29,8 @@ type container struct {
 	// warned is set from the time an overrun was reported until it ends.
 	warned bool
 	charge chargeCheck
+	// missedGate counts the samples in a row in which it has had no gate, though its card gives one.
+	missedGate int
 
 	busy, meanBusy float64
 	pace           pace
@@ -123,7 +125,7 @@ func (s *step) enforceMemory(c *container) {
 			alive = append(alive, p)
 		}
 	}
-	victims := selectVictims(alive, c.fitted, uint64(c.MemoryMiB)*share.MiB)
+	victims := selectVictims(alive, c.fitted, s.allowedBytes(c))
 	if len(victims) == 0 {
 		c.fitted = alive
 	}

@@ -4,8 +4,10 @@ import (
 	"time"
 
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/selftest"
 )
 
 // Action is something that the caller of Step must do.
@@ -24,6 +26,15 @@ type (
 	SetLimit struct {
 		CgroupDir string
 		Bytes     uint64
+	}
+	// RunSelfTest tries the gate on the card.
+	RunSelfTest struct{ UUID, DriverVersion string }
+	// StopSelfTest ends the test that is running. Its result still comes.
+	StopSelfTest struct{}
+	// Count adds to a container's counters of allocations that its gate refused, or let through unchecked.
+	Count struct {
+		podstore.Assignment
+		Refusals, Unchecked uint64
 	}
 	// Kill ends a process.
 	Kill struct {
@@ -56,6 +67,9 @@ func (ListProcesses) action()   {}
 func (ReadUtilization) action() {}
 func (ReadCharges) action()     {}
 func (SetLimit) action()        {}
+func (RunSelfTest) action()     {}
+func (StopSelfTest) action()    {}
+func (Count) action()           {}
 func (Kill) action()            {}
 func (SetPauses) action()       {}
 func (Report) action()          {}
@@ -69,6 +83,8 @@ type (
 	Tick struct{}
 	// Fault is a fault of this card or, if it has no UUID, perhaps of another.
 	Fault gpu.Fault
+	// Gates holds the status of each of the node's gates, by container ID.
+	Gates map[string]gate.Status
 	// ContainerStarting is a container whose first process is held back until Deadline at the latest.
 	ContainerStarting struct {
 		podstore.Container
@@ -83,6 +99,14 @@ type (
 		// LimitsErr is why the driver took no limit, if TriedLimits is set. PauseErr is why processes cannot be paused.
 		TriedLimits         bool
 		LimitsErr, PauseErr error
+		// KeptSelfTest is the result of an earlier self-test under this version of the driver, if there is one.
+		DriverVersion string
+		KeptSelfTest  *selftest.Result
+	}
+	// SelfTestResult answers RunSelfTest.
+	SelfTestResult struct {
+		RunSelfTest
+		selftest.Result
 	}
 	// ProcessList answers ListProcesses.
 	ProcessList struct {

@@ -25,6 +25,8 @@ type Config struct {
 	FaultQuiet time.Duration
 	// UnifiedMemoryMiB is the size of cards that report none. Zero leaves them out.
 	UnifiedMemoryMiB int64
+	// Gate gives containers a gate on the cards that pass its self-test.
+	Gate bool
 }
 
 // Input is all that a step reads besides the State.
@@ -36,6 +38,8 @@ type Input struct {
 	Pods   *podstore.Snapshot
 	// NRI is set while the runtime announces containers before they start.
 	NRI bool
+	// GateErr is why the node's kernel or container runtime can run no gate.
+	GateErr error
 }
 
 // State is all that is known of a card. The zero value is a card that has not been probed.
@@ -51,6 +55,8 @@ type State struct {
 	// Busy is the part of the time in which a kernel ran.
 	Busy  float64
 	Kills int
+	// Refusals counts the allocations that gates have refused.
+	Refusals uint64
 	// At is the time of the last step.
 	At time.Time
 
@@ -65,6 +71,13 @@ type State struct {
 	failures int
 	xid      uint64
 	faultAt  time.Time
+
+	selfTest selfTest
+	// gateErr is why no card of the node can have a gate.
+	gateErr error
+	// gates and tallies are by container ID. They are replaced, never modified.
+	gates   Gates
+	tallies map[string]tally
 
 	containers   []container
 	foreignKnown bool
@@ -90,6 +103,7 @@ func Step(state State, in Input) (State, []Action) {
 	if in.Sample != nil {
 		in.Sample.apply(s)
 	}
+	s.updateSelfTest()
 	changed := s.updateWeaknesses()
 	s.updateStatus()
 	if changed || s.Settled != state.Settled || !reflect.DeepEqual(s.Status, state.Status) {
@@ -139,6 +153,7 @@ const (
 	callUtilization
 	callSetLimit
 	callCharges
+	callSelfTest
 	callKinds
 )
 

@@ -22,6 +22,7 @@ func (s *State) Weaknesses(pod *podstore.Pod, name string) (all []string) {
 	case s.Status.Levels.Memory == v1alpha1.MemoryLevelNone:
 		all = append(all, "the memory limit is not held, because the driver lists no processes")
 	}
+	all = append(all, s.gateFailures(pod, name)...)
 	wantsThrottle := pod.Limits.Enforcement.Compute != v1alpha1.ComputeWarn && grant.ComputeMilli > 0
 	if err := s.cannotThrottle(); err != nil && wantsThrottle {
 		all = append(all, fmt.Sprintf("compute is booked but not enforced, because %v", err))
@@ -46,6 +47,8 @@ func (s *step) updateWeaknesses() (changed bool) {
 			all = append(all, fmt.Sprintf("the watchdog holds the memory limit, because the driver's own fails: %v", c.charge.err))
 		case c.unconfirmed() && s.overdue(callCharges):
 			all = append(all, fmt.Sprintf("the watchdog holds the memory limit, because the driver's own cannot be checked: %v", errHung))
+		case c.lacksGate():
+			all = append(all, "the watchdog holds the memory limit, because the container started without the gate; it gets one when it restarts")
 		}
 		if slices.ContainsFunc(c.processes, func(p Process) bool { return p.Unmeasured }) {
 			all = append(all, "the driver gives no memory figure for one of its processes, which is thus not counted")

@@ -51,6 +51,10 @@ func (w *worker) probe(p card.Probe) card.ProbeResult {
 	if result.TriedLimits {
 		result.LimitsErr = w.tryLimit(device, info)
 	}
+	if w.config.Gate {
+		result.DriverVersion = w.driver.Version()
+		result.KeptSelfTest = w.config.SelfTest.Kept(info.UUID, result.DriverVersion)
+	}
 	w.device.Store(&device)
 	return result
 }
@@ -82,6 +86,9 @@ func (w *worker) listProcesses(device gpu.Card) (list card.ProcessList) {
 	before := w.handles
 	w.handles = make(map[int]*cgroup.Process, len(listed))
 	for _, p := range listed {
+		if int64(p.PID) == w.selfTestPID.Load() {
+			continue
+		}
 		handle, known := before[p.PID]
 		if known && handle.Alive() {
 			delete(before, p.PID)

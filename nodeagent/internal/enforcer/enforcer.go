@@ -16,10 +16,13 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/gate/launcher"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gpu"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/selftest"
 )
 
 // Config is all that an Enforcer needs.
@@ -31,6 +34,9 @@ type Config struct {
 	Open    func() (gpu.Driver, error)
 	Cgroups *cgroup.Tree
 	Pods    *podstore.Store
+	// Gates may be nil. SelfTest is needed only if Gate is set.
+	Gates    *launcher.Launcher
+	SelfTest *selftest.Tester
 	// Report is told of incidents, and Changed of a change in the Snapshot's cards or weaknesses, or a container's first pause.
 	// Neither may block.
 	Report  func(podstore.Incident)
@@ -44,6 +50,7 @@ type Enforcer struct {
 	throttler *cgroup.Throttler
 	started   time.Time
 	nri       atomic.Bool
+	gateErr   atomic.Pointer[error]
 
 	mu sync.Mutex
 	// listed is set once the driver has given its cards, or an error.
@@ -89,6 +96,7 @@ func (e *Enforcer) Run(ctx context.Context) error {
 		case <-time.After(e.interval() - time.Since(last)):
 		}
 		last = time.Now()
+		e.offer("", e.readGates())
 		e.offer("", card.Tick{})
 		e.mu.Lock()
 		maps.DeleteFunc(e.totals, func(key ContainerKey, _ Totals) bool { return e.config.Pods.Snapshot().Pod(key.PodUID) == nil })
@@ -128,17 +136,25 @@ func (e *Enforcer) SetNRI(connected bool) {
 }
 
 // SetLimits sets the driver's limits for a container that is about to run its first process, and returns by the
-// time that ctx ends. Where a card takes no limit in time the watchdog holds the share, and the pod is told.
-func (e *Enforcer) SetLimits(ctx context.Context, c podstore.Container, cgroupDir string) {
+// time that ctx ends. It returns false if a card at the level Driver took no limit in time. The watchdog
+// then holds the share, and the pod is told.
+func (e *Enforcer) SetLimits(ctx context.Context, c podstore.Container, cgroupDir string) bool {
 	ctx, cancel := context.WithTimeout(ctx, card.CallTimeout)
 	defer cancel()
 	var cards sync.WaitGroup
+	var failed atomic.Bool
 	for _, grant := range c.Pod.Allocation.Grants(c.Name) {
 		for _, w := range e.workersOf(grant.UUID) {
-			cards.Go(func() { w.awaitLimit(ctx, card.ContainerStarting{Container: c, CgroupDir: cgroupDir}) })
+			cards.Go(func() {
+				promised := w.state.Load().MemoryLevel(c.Pod, c.Name) == v1alpha1.MemoryLevelDriver
+				if !w.awaitLimit(ctx, card.ContainerStarting{Container: c, CgroupDir: cgroupDir}) && promised {
+					failed.Store(true)
+				}
+			})
 		}
 	}
 	cards.Wait()
+	return !failed.Load()
 }
 
 // Alive returns an error if the throttler or a card's worker has stopped taking steps. A hung driver call stops neither.
@@ -154,12 +170,16 @@ func (e *Enforcer) Alive() error {
 	return nil
 }
 
-func (e *Enforcer) count(a podstore.Assignment, kills int, throttled time.Duration) {
+func (e *Enforcer) count(a podstore.Assignment, more Totals) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	key := ContainerKey{a.Pod.UID, a.Container}
-	if throttled > 0 && e.totals[key].Throttled == 0 {
+	was := e.totals[key]
+	if more.Throttled > 0 && was.Throttled == 0 {
 		e.config.Changed()
 	}
-	e.totals[key] = Totals{Kills: e.totals[key].Kills + kills, Throttled: e.totals[key].Throttled + throttled}
+	e.totals[key] = Totals{
+		Kills: was.Kills + more.Kills, Throttled: was.Throttled + more.Throttled,
+		Refusals: was.Refusals + more.Refusals, Unchecked: was.Unchecked + more.Unchecked,
+	}
 }

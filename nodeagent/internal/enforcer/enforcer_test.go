@@ -139,9 +139,21 @@ func (n *node) startContainer(index int, dir string) (time.Duration, bool) {
 	ctx, cancel := context.WithTimeout(n.t.Context(), time.Second)
 	defer cancel()
 	start := time.Now()
-	n.SetLimits(ctx, podstore.Container{Pod: podOn(index), Name: "main"}, dir)
+	ok := n.SetLimits(ctx, podstore.Container{Pod: podOn(index), Name: "main"}, dir)
 	bytes, _ := n.cards[index].limits.Load(dir)
-	return time.Since(start), bytes == uint64(100*share.MiB)
+	return time.Since(start), ok && bytes == uint64(100*share.MiB)
+}
+
+func TestALimitThatFailsForOneContainerIsNoticedBeforeItStarts(t *testing.T) {
+	onNode(t, func(t *testing.T, n *node) {
+		n.start()
+		n.cards[0].failLimits.Store(1)
+		for _, want := range []bool{false, true} {
+			if got := n.SetLimits(t.Context(), podstore.Container{Pod: podOn(0), Name: "main"}, "dir"); got != want {
+				t.Errorf("got %v, want %v", got, want)
+			}
+		}
+	})
 }
 
 func TestACardThatHangsDelaysNoOtherAndHoldsFewCalls(t *testing.T) {

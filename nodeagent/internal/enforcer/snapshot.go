@@ -33,6 +33,8 @@ type ContainerKey struct{ PodUID, Name string }
 type Totals struct {
 	Kills     int
 	Throttled time.Duration
+	// Refusals and Unchecked count allocations, since each of its gates started.
+	Refusals, Unchecked uint64
 }
 
 // Snapshot never waits for the driver.

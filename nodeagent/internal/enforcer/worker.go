@@ -25,12 +25,15 @@ type worker struct {
 	starts  chan start
 	// handles holds the processes of the last list, by pid. Only listProcesses uses it.
 	handles map[int]*cgroup.Process
+	// selfTestPID is the self-test's process, whose memory is not foreign.
+	selfTestPID  atomic.Int64
+	stopSelfTest context.CancelFunc
 }
 
-// start is a container that waits for its limit. done is closed when it need wait no longer.
+// start is a container that waits for its limit. done is told whether it has one, when it need wait no longer.
 type start struct {
 	card.ContainerStarting
-	done chan struct{}
+	done chan bool
 }
 
 func (e *Enforcer) startWorker(ctx context.Context, driver gpu.Driver, index int) *worker {
@@ -43,23 +46,27 @@ func (e *Enforcer) startWorker(ctx context.Context, driver gpu.Driver, index int
 }
 
 func (w *worker) run(ctx context.Context) {
-	var waiting chan struct{}
+	var waiting *start
+	var limited bool
 	for {
 		// Containers get their limits one at a time.
 		starts := w.starts
 		if w.state.Load().SettingLimit() {
 			starts = nil
 		} else if waiting != nil {
-			close(waiting)
+			waiting.done <- limited
 			waiting = nil
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case sample := <-w.samples:
+			if r, ok := sample.(card.LimitResult); ok && waiting != nil && r.CgroupDir == waiting.CgroupDir {
+				limited = r.Err == nil && w.state.Load().SettingLimit()
+			}
 			w.step(ctx, sample)
 		case s := <-starts:
-			waiting = s.done
+			waiting, limited = &s, false
 			w.step(ctx, s.ContainerStarting)
 		}
 	}
@@ -73,22 +80,28 @@ func (w *worker) offer(sample card.Sample) {
 	}
 }
 
-func (w *worker) awaitLimit(ctx context.Context, c card.ContainerStarting) {
+func (w *worker) awaitLimit(ctx context.Context, c card.ContainerStarting) bool {
 	c.Deadline, _ = ctx.Deadline()
-	done := make(chan struct{})
+	done := make(chan bool, 1)
 	select {
 	case w.starts <- start{c, done}:
 	case <-ctx.Done():
 	}
 	select {
-	case <-done:
+	case limited := <-done:
+		return limited
 	case <-ctx.Done():
 		w.config.Log.Info("Starting a container without its limit in the driver, which did not answer in time", "namespace", c.Pod.Namespace, "pod", c.Pod.Name, "container", c.Name, "index", w.index)
+		return false
 	}
 }
 
 func (w *worker) input(sample card.Sample) card.Input {
-	return card.Input{Config: w.config.Config, Now: time.Now(), Sample: sample, Pods: w.config.Pods.Snapshot(), NRI: w.nri.Load()}
+	in := card.Input{Config: w.config.Config, Now: time.Now(), Sample: sample, Pods: w.config.Pods.Snapshot(), NRI: w.nri.Load()}
+	if err := w.gateErr.Load(); err != nil {
+		in.GateErr = *err
+	}
+	return in
 }
 
 func (w *worker) step(ctx context.Context, sample card.Sample) {
@@ -108,6 +121,12 @@ func (w *worker) step(ctx context.Context, sample card.Sample) {
 			w.step(ctx, card.KillResult{Kill: a, Err: w.kill(a)})
 		case card.SetPauses:
 			w.setPauses(a)
+		case card.RunSelfTest:
+			w.startSelfTest(ctx, a)
+		case card.StopSelfTest:
+			w.stopSelfTest()
+		case card.Count:
+			w.count(a.Assignment, Totals{Refusals: a.Refusals, Unchecked: a.Unchecked})
 		case card.Report:
 			w.config.Report(podstore.Incident(a))
 		case card.Publish:
@@ -126,7 +145,7 @@ func (w *worker) step(ctx context.Context, sample card.Sample) {
 func (w *worker) kill(k card.Kill) error {
 	err := k.Process.Kill()
 	if err == nil {
-		w.count(k.Assignment, 1, 0)
+		w.count(k.Assignment, Totals{Kills: 1})
 	} else if errors.Is(err, cgroup.ErrGone) {
 		k.Process.Close() // If it has only moved to another cgroup, the next list finds it there.
 	}
@@ -138,7 +157,7 @@ func (w *worker) setPauses(pauses card.SetPauses) {
 	for _, p := range pauses {
 		id := p.Processes[0].ContainerID
 		orders[id] = cgroup.Order{Processes: p.Processes, Length: p.Length, Expires: p.Expires, Report: func(paused time.Duration, err error) {
-			w.count(p.Assignment, 0, paused)
+			w.count(p.Assignment, Totals{Throttled: paused})
 			if p.Failing != (err != nil) {
 				w.offer(card.PauseResult{ContainerID: id, Err: err})
 			}

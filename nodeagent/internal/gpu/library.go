@@ -35,7 +35,7 @@ type Library struct {
 // Open loads the library and starts NVML. After an error other than
 // ErrReplaced it can be called again.
 func (l *Library) Open() (Driver, error) {
-	file, info, err := findLibrary(l.Root)
+	file, info, err := FindLibrary(l.Root, libraryName)
 	if err != nil {
 		return nil, err
 	}
@@ -61,10 +61,10 @@ func (l *Library) Open() (Driver, error) {
 	return d, nil
 }
 
-// findLibrary follows links as the node would: an absolute one starts at root.
-func findLibrary(root string) (string, os.FileInfo, error) {
+// FindLibrary returns the path of one of the driver's libraries. It follows links as the node would: an absolute one starts at root.
+func FindLibrary(root, name string) (string, os.FileInfo, error) {
 	for _, dir := range libraryDirs {
-		file, err := securejoin.SecureJoin(root, path.Join(dir, libraryName))
+		file, err := securejoin.SecureJoin(root, path.Join(dir, name))
 		if err != nil {
 			continue
 		}
@@ -72,7 +72,7 @@ func findLibrary(root string) (string, os.FileInfo, error) {
 			return file, info, nil
 		}
 	}
-	return "", nil, fmt.Errorf("found no %s in the library folders under the driver root", libraryName)
+	return "", nil, fmt.Errorf("found no %s in the library folders under the driver root", name)
 }
 
 // has reports whether the library has all of the functions, in any version

@@ -56,6 +56,11 @@ func (a *attempts) last(c podstore.Container) (attempt, bool) {
 	return last, found
 }
 
+func (a *attempts) has(c podstore.Container) bool {
+	_, found := a.last(c)
+	return found
+}
+
 func (a *attempts) forget(c podstore.Container) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

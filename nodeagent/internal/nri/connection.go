@@ -12,10 +12,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/containerd/nri/pkg/api"
 	"github.com/containerd/nri/pkg/stub"
 	"github.com/go-logr/logr"
 
 	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gate"
 	"github.com/gpuslice/gpuslice/nodeagent/internal/gate/launcher"
@@ -44,12 +46,17 @@ type Config struct {
 	Cgroups     *cgroup.Tree
 	// CheckDevices is called for each share container once it has its devices. pid is 0 if the runtime gives none.
 	CheckDevices func(c podstore.Container, pid int)
-	// SetLimits is called for each share container before its first process runs. It must return when ctx ends.
-	SetLimits func(ctx context.Context, c podstore.Container, cgroupDir string)
+	// SetLimits is called for each share container before its first process runs. It must return when ctx ends,
+	// and says whether the driver has taken each limit that it should.
+	SetLimits func(ctx context.Context, c podstore.Container, cgroupDir string) bool
+	// Fraction returns a container's share.FrameworkFraction, given which of its cards' levels it gets, or nothing.
+	Fraction func(c podstore.Container, gets func(v1alpha1.MemoryLevel) bool) string
 	// Gate returns a container's limits if it should run under one of Gates, and else nothing. It may be nil.
 	Gate   func(podstore.Container) []gate.Limit
 	Gates  *launcher.Launcher
 	Report func(podstore.Incident)
+	// TakesRules is told on each connection why the runtime takes no gate's rule for any container, or nil. It may be nil.
+	TakesRules func(error)
 	// Changed is told whether the plugin is connected, whenever Err changes.
 	Changed func(connected bool)
 	Log     logr.Logger
@@ -122,6 +129,9 @@ func (p *Plugin) serve(ctx context.Context) error {
 	go func() { end(s.Run(ctx)) }()
 	select {
 	case <-h.synchronized:
+		if p.config.TakesRules != nil {
+			p.config.TakesRules(h.runtime.canTakeRule(&api.LinuxContainer{SeccompPolicy: &api.LinuxSeccomp{}}))
+		}
 		p.setErr(nil)
 	case <-time.After(handshakeTimeout):
 		end(errors.New("the runtime did not finish the handshake"))

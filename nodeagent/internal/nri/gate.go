@@ -1,6 +1,7 @@
 package nri
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,7 +54,7 @@ func (h *hooks) addGate(ctx context.Context, c podstore.Container, ctr *api.Cont
 	if len(limits) == 0 {
 		return false
 	}
-	policy, err := h.startGate(ctx, c, ctr.GetLinux(), limits)
+	policy, err := h.startGate(ctx, c, ctr, limits)
 	if err != nil {
 		h.Log.Info("A container gets no gate", "namespace", c.Pod.Namespace, "pod", c.Pod.Name, "container", c.Name, "cause", err.Error())
 		h.Gates.Decline(gated(c), err.Error())
@@ -65,7 +66,8 @@ func (h *hooks) addGate(ctx context.Context, c podstore.Container, ctr *api.Cont
 	return true
 }
 
-func (h *hooks) startGate(ctx context.Context, c podstore.Container, linux *api.LinuxContainer, limits []gate.Limit) (*api.LinuxSeccomp, error) {
+func (h *hooks) startGate(ctx context.Context, c podstore.Container, ctr *api.Container, limits []gate.Limit) (*api.LinuxSeccomp, error) {
+	linux := ctr.GetLinux()
 	if failed, found := h.attempts.last(c); found {
 		h.Gates.Remove(failed.id)
 		if failed.blamesRule() {
@@ -73,7 +75,7 @@ func (h *hooks) startGate(ctx context.Context, c podstore.Container, linux *api.
 			return nil, errRuleRefused
 		}
 	}
-	if err := h.runtime.canTakeRule(linux); err != nil {
+	if err := cmp.Or(h.runtime.canTakeRule(linux), canBeResized(ctr)); err != nil {
 		return nil, err
 	}
 	policy, err := withGate(linux.GetSeccompPolicy(), h.Gates.Socket(c.ID))

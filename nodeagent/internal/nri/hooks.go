@@ -22,6 +22,8 @@ type hooks struct {
 	end          context.CancelCauseFunc
 	runtime      containerRuntime
 	attempts     attempts
+	// limitFailures holds the containers for which the driver has taken no limit. They get none when they restart.
+	limitFailures attempts
 }
 
 // Configure refuses a runtime that would silently drop the cards.
@@ -116,7 +118,7 @@ func (h *hooks) CreateContainer(ctx context.Context, sandbox *api.PodSandbox, ct
 	}
 	adjustment := &api.ContainerAdjustment{}
 	h.addCards(c, sandbox, ctr, adjustment)
-	h.addGate(ctx, c, ctr, adjustment)
+	h.correctFraction(c, ctr, h.addGate(ctx, c, ctr, adjustment), adjustment)
 	return adjustment, nil, nil
 }
 
@@ -140,6 +142,9 @@ func (h *hooks) StartContainer(ctx context.Context, sandbox *api.PodSandbox, ctr
 		return errors.New("gpuslice: the container was created without its card while the node agent was away")
 	}
 	h.CheckDevices(c, int(ctr.Pid))
+	if h.limitFailures.has(c) {
+		return nil
+	}
 	first, err := h.Cgroups.FindFirst(ctr.Id, int(ctr.Pid))
 	if err != nil {
 		h.Log.Error(err, "Cannot find the cgroup for the driver's limit", "namespace", pod.Namespace, "pod", pod.Name, "container", c.Name)
@@ -148,7 +153,9 @@ func (h *hooks) StartContainer(ctx context.Context, sandbox *api.PodSandbox, ctr
 	defer first.Close()
 	ctx, cancel := withHookTimeout(ctx)
 	defer cancel()
-	h.SetLimits(ctx, c, first.LimitDir)
+	if !h.SetLimits(ctx, c, first.LimitDir) {
+		return h.withoutLimit(c, ctr)
+	}
 	return nil
 }
 

@@ -106,6 +106,18 @@ func (s *Snapshot) fit(e *entry, wants map[string]share.Use, held func(*entry) m
 	return nil
 }
 
+// BookedMiB returns the memory of a card that is promised to pods, whether or not they have started.
+func (s *Snapshot) BookedMiB(uuid string) (mib int64) {
+	for _, e := range s.pods {
+		if e.Listing == nil {
+			mib += e.runningUse()[uuid].MemoryMiB
+		} else if !e.ended() {
+			mib += e.Listing.Booked[uuid].MemoryMiB
+		}
+	}
+	return mib
+}
+
 // held returns what a pod holds of each card: its booking once it is admitted,
 // and after a forced deletion whatever still runs.
 func (e *entry) held() map[string]share.Use {

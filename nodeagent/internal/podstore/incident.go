@@ -13,6 +13,10 @@ type Reason string
 const (
 	// MemoryKilled is a process that was killed because its container passed the memory limit.
 	MemoryKilled Reason = "GPUMemoryKilled"
+	// MemoryRefused is an allocation that the gate refused.
+	MemoryRefused Reason = "GPUMemoryRefused"
+	// ShareTooSmall is a container whose share has no room for a CUDA context.
+	ShareTooSmall Reason = "GPUShareTooSmall"
 	// MemoryExceeded is a container that is past its memory limit and still runs.
 	MemoryExceeded Reason = "GPUMemoryExceeded"
 	// ComputeExceeded is a container that takes a neighbour's compute, and whose policy is only to warn.

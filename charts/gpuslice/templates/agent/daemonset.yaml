@@ -33,6 +33,8 @@ spec:
         - --driver-root=/driver-root
         - {{ printf "--node-driver-root=%s" .Values.agent.driverRoot | quote }}
         - --state-dir=/state
+        - {{ printf "--gate=%s" (.Values.agent.gate | default "auto") | quote }}
+        - --self-test-dir=/self-tests
         - {{ printf "--nri-socket=/nri/%s" (base .Values.agent.nriSocket) | quote }}
         - {{ printf "--hand-over=%s" .Values.handOver.mode | quote }}
         - {{ printf "--cdi-kind=%s" .Values.handOver.cdiKind | quote }}
@@ -77,6 +79,7 @@ spec:
         - {name: cgroups, mountPath: /sys/fs/cgroup}
         - {name: nri, mountPath: /nri, readOnly: true}
         - {name: state, mountPath: /state}
+        - {name: self-tests, mountPath: /self-tests}
         {{- range $i, $dir := $cdiDirs }}
         - {name: cdi-{{ $i }}, mountPath: {{ quote $dir }}, readOnly: true}
         {{- end }}
@@ -90,6 +93,9 @@ spec:
         hostPath: {path: {{ dir .Values.agent.nriSocket | quote }}, type: DirectoryOrCreate}
       - name: state
         emptyDir: {}
+      # These outlast upgrades and reboots, after which a fully booked card has no room for another test.
+      - name: self-tests
+        hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}
       {{- range $i, $dir := $cdiDirs }}
       - name: cdi-{{ $i }}
         hostPath: {path: {{ quote $dir }}, type: DirectoryOrCreate}

@@ -39,6 +39,7 @@ type Reading struct {
 	MemoryMiB        int64   `json:"memoryMiB"`
 	ComputePercent   int64   `json:"computePercent"`
 	Kills            int64   `json:"kills,omitempty"`
+	Refusals         int64   `json:"refusals,omitempty"`
 	ThrottledSeconds float64 `json:"throttledSeconds,omitempty"`
 }
 
@@ -108,6 +109,7 @@ var readers = map[model.LabelValue]func(*Reading, float64){
 	"gpuslice_card_utilization_ratio":            readCompute,
 	"gpuslice_container_utilization_ratio":       readCompute,
 	"gpuslice_container_kills_total":             func(r *Reading, v float64) { r.Kills += int64(v) },
+	"gpuslice_container_refusals_total":          func(r *Reading, v float64) { r.Refusals += int64(v) },
 	"gpuslice_container_throttled_seconds_total": func(r *Reading, v float64) { r.ThrottledSeconds += v },
 }
 

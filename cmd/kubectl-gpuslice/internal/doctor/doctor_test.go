@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
 )
 
@@ -55,6 +57,20 @@ func TestWebhookWarningsAreNoFaults(t *testing.T) {
 		withoutFix := cmp.Transformer("", func(f Finding) string { return string(f.Severity) + ": " + f.Problem })
 		if diff := cmp.Diff(findings{{Severity: Warning, Problem: problem}}, found, withoutFix); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)
+		}
+	}
+}
+
+func TestACardWithoutTheGateIsAWarningUnlessTheGateIsOff(t *testing.T) {
+	for message, warnings := range map[string]int{"the gate is not used: its self-test failed: no": 1, "": 0} {
+		node := v1alpha1.GPUNode{Status: v1alpha1.GPUNodeStatus{Cards: []v1alpha1.Card{{
+			UUID: "GPU-0", State: v1alpha1.CardReady, Message: message,
+			Levels: v1alpha1.Levels{Memory: v1alpha1.MemoryLevelWatchdog, Compute: v1alpha1.ComputeLevelThrottle},
+		}}}}
+		var found findings
+		checkLevels(state{Snapshot: &cluster.Snapshot{GPUNodes: []v1alpha1.GPUNode{node}}}, &found)
+		if len(found) != warnings || warnings > 0 && (found[0].Severity != Warning || !strings.Contains(found[0].Fix, message)) {
+			t.Errorf("a card that says %q gives %v", message, found)
 		}
 	}
 }

@@ -25,15 +25,16 @@ type Top struct {
 
 // CardRow is one card.
 type CardRow struct {
-	Node             string    `json:"node"`
-	Index            int32     `json:"index"`
-	UUID             string    `json:"uuid"`
-	Model            string    `json:"model"`
-	State            string    `json:"state"`
-	Pods             int       `json:"pods"`
-	UsableMemoryMiB  int64     `json:"usableMemoryMiB"`
-	ForeignMemoryMiB int64     `json:"foreignMemoryMiB,omitempty"`
-	Booked           share.Use `json:"booked"`
+	Node             string          `json:"node"`
+	Index            int32           `json:"index"`
+	UUID             string          `json:"uuid"`
+	Model            string          `json:"model"`
+	State            string          `json:"state"`
+	Levels           v1alpha1.Levels `json:"levels"`
+	Pods             int             `json:"pods"`
+	UsableMemoryMiB  int64           `json:"usableMemoryMiB"`
+	ForeignMemoryMiB int64           `json:"foreignMemoryMiB,omitempty"`
+	Booked           share.Use       `json:"booked"`
 	// Used is absent where the agent didn't answer.
 	Used *cluster.Reading `json:"used,omitempty"`
 }
@@ -65,7 +66,7 @@ func Cards(s *cluster.Snapshot) []CardRow {
 	rows := []CardRow{}
 	for _, c := range s.Cards() {
 		rows = append(rows, CardRow{
-			Node: c.Node, Index: c.Index, UUID: c.UUID, Model: c.Model, State: cmp.Or(c.Withheld, string(c.State)), Pods: c.Pods,
+			Node: c.Node, Index: c.Index, UUID: c.UUID, Model: c.Model, State: cmp.Or(c.Withheld, string(c.State)), Levels: c.Levels, Pods: c.Pods,
 			UsableMemoryMiB: c.UsableMemoryMiB, ForeignMemoryMiB: c.ForeignMemoryMiB, Booked: c.Booked, Used: s.Usage[cluster.Subject{UUID: c.UUID}],
 		})
 	}
@@ -105,7 +106,7 @@ func containerReading(usage cluster.Usage, subject cluster.Subject) *cluster.Rea
 	reading := *onCard
 	subject.UUID = ""
 	if counters := usage[subject]; counters != nil {
-		reading.Kills, reading.ThrottledSeconds = counters.Kills, counters.ThrottledSeconds
+		reading.Kills, reading.Refusals, reading.ThrottledSeconds = counters.Kills, counters.Refusals, counters.ThrottledSeconds
 	}
 	return &reading
 }
@@ -114,7 +115,7 @@ func containerReading(usage cluster.Usage, subject cluster.Subject) *cluster.Rea
 func (t Top) Print(out io.Writer) {
 	w := printers.GetNewTabWriter(out)
 	if len(t.Cards) > 0 {
-		row(w, "NODE", "CARD", "MODEL", "STATE", "PODS", "MEMORY", "USED/BOOKED/USABLE", "COMPUTE", "USED/BOOKED")
+		row(w, "NODE", "CARD", "MODEL", "STATE", "PODS", "MEMORY", "USED/BOOKED/USABLE", "COMPUTE", "USED/BOOKED", "LEVEL")
 	}
 	for _, c := range t.Cards {
 		used, usedMemory, usedCompute := reading(c.Used)
@@ -124,7 +125,7 @@ func (t Top) Print(out io.Writer) {
 		}
 		row(w, c.Node, fmt.Sprint(c.Index), c.Model, state, fmt.Sprint(c.Pods),
 			bar(used.MemoryMiB, c.Booked.MemoryMiB, c.UsableMemoryMiB), fmt.Sprintf("%s/%d/%d MiB", usedMemory, c.Booked.MemoryMiB, c.UsableMemoryMiB),
-			bar(used.ComputePercent, c.Booked.ComputeMilli/10, 100), usedCompute+"/"+percent(c.Booked.ComputeMilli))
+			bar(used.ComputePercent, c.Booked.ComputeMilli/10, 100), usedCompute+"/"+percent(c.Booked.ComputeMilli), string(c.Levels.Memory))
 	}
 	_ = w.Flush()
 	if len(t.Shares) == 0 {
@@ -134,19 +135,19 @@ func (t Top) Print(out io.Writer) {
 		fmt.Fprintln(out)
 	}
 	w = printers.GetNewTabWriter(out)
-	row(w, "NAMESPACE", "POD", "CONTAINER", "NODE", "CARD", "MEMORY", "USED/LIMIT", "COMPUTE", "KILLS", "THROTTLED")
+	row(w, "NAMESPACE", "POD", "CONTAINER", "NODE", "CARD", "MEMORY", "USED/LIMIT", "COMPUTE", "KILLS", "THROTTLED", "REFUSED")
 	for _, s := range t.Shares {
 		used, usedMemory, usedCompute := reading(s.Used)
-		card, kills, throttled := s.UUID, "?", "?"
+		card, kills, throttled, refused := s.UUID, "?", "?", "?"
 		if s.Card != nil {
 			card = fmt.Sprint(s.Card.Index)
 		}
 		if s.Used != nil {
-			kills, throttled = fmt.Sprint(used.Kills), fmt.Sprintf("%.0fs", used.ThrottledSeconds)
+			kills, throttled, refused = fmt.Sprint(used.Kills), fmt.Sprintf("%.0fs", used.ThrottledSeconds), fmt.Sprint(used.Refusals)
 		}
 		row(w, s.Namespace, s.Pod, s.Container, s.Node, card,
 			bar(used.MemoryMiB, s.Booked.MemoryMiB, s.Booked.MemoryMiB), fmt.Sprintf("%s/%d MiB", usedMemory, s.Booked.MemoryMiB),
-			usedCompute+"/"+percent(s.Booked.ComputeMilli), kills, throttled)
+			usedCompute+"/"+percent(s.Booked.ComputeMilli), kills, throttled, refused)
 	}
 	_ = w.Flush()
 }

@@ -158,7 +158,8 @@ func (s ShareRow) lines() []string {
 		}
 	}
 	if u := s.Used; u != nil {
-		lines = append(lines, fmt.Sprintf("  uses %d MiB and %d%% compute; %d kill(s), throttled for %.1fs", u.MemoryMiB, u.ComputePercent, u.Kills, u.ThrottledSeconds))
+		lines = append(lines, fmt.Sprintf("  uses %d MiB and %d%% compute; %d allocation(s) refused, %d kill(s), throttled for %.1fs",
+			u.MemoryMiB, u.ComputePercent, u.Refusals, u.Kills, u.ThrottledSeconds))
 	}
 	return lines
 }

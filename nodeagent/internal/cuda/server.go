@@ -1,10 +1,11 @@
-package main
+package cuda
 
 import (
 	_ "embed"
 	"fmt"
 	"io"
 	"log"
+	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -13,20 +14,11 @@ import (
 	"github.com/ebitengine/purego"
 
 	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/cgroup"
 )
 
-// workloadArgument makes the program a workload.
-const workloadArgument = "workload"
-
-// A workload takes one command a line, each with a number, and answers each with a number or an error.
-const (
-	// allocate takes that many MiB more.
-	allocate = "allocate"
-	// spin runs kernels, one after the other, from then on.
-	spin = "spin"
-	// count answers with the number of kernels that have finished.
-	count = "count"
-)
+// argument makes the program a Process. The library's path follows, and whether to leave the parent's cgroups.
+const argument = "cuda-process"
 
 // rounds makes one kernel take a few milliseconds.
 const rounds = 1 << 20
@@ -34,36 +26,65 @@ const rounds = 1 << 20
 //go:embed spin.ptx
 var spinPTX string
 
-// cuda is the few calls of CUDA's driver API that a workload needs, and their state.
+// cuda is the few calls of CUDA's driver API that a Process needs, and their state.
 type cuda struct {
 	library, context uintptr
 	finished         atomic.Int64
 }
 
-func serveWorkload(commands io.Reader, answers io.Writer) {
+// MainIfAsked takes commands until its input ends and then exits, if this process was started as a Process.
+func MainIfAsked() {
+	if len(os.Args) == 4 && os.Args[1] == argument {
+		serve(os.Args[2], os.Args[3] == "true", os.Stdin, os.Stdout)
+		os.Exit(0)
+	}
+}
+
+// serve answers each line with a number or an error.
+func serve(library string, onNode bool, commands io.Reader, answers io.Writer) {
 	// A CUDA context is current on one thread.
 	runtime.LockOSThread()
 	var c cuda
-	// Nothing touches the card before the first command, by when the process is in its cgroup.
-	open := sync.OnceValue(c.open)
+	open := sync.OnceValue(func() error {
+		if onNode {
+			if err := cgroup.JoinInit(); err != nil {
+				return fmt.Errorf("leaving the agent's cgroup: %q", err)
+			}
+		}
+		return c.open(library)
+	})
 	for {
-		var command string
+		var command Command
 		var number uintptr
 		if _, err := fmt.Fscanln(commands, &command, &number); err != nil {
 			return
 		}
 		err := open()
-		if err == nil && command == allocate {
-			_, err = c.allocate(number * share.MiB)
-		} else if err == nil && command == spin {
-			go func() { log.Fatal(c.spin()) }()
+		if err == nil {
+			number, err = c.do(command, number)
 		}
 		if err != nil {
 			fmt.Fprintln(answers, err)
 		} else {
-			fmt.Fprintln(answers, c.finished.Load())
+			fmt.Fprintln(answers, number)
 		}
 	}
+}
+
+func (c *cuda) do(command Command, number uintptr) (answer uintptr, err error) {
+	switch command {
+	case Allocate:
+		_, err = c.allocate(number * share.MiB)
+	case Total, Free:
+		var free, total uintptr
+		err = c.call("cuMemGetInfo_v2", uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+		answer = map[Command]uintptr{Free: free, Total: total}[command] / share.MiB
+	case Spin:
+		go func() { log.Fatal(c.spin()) }()
+	case Count:
+		answer = uintptr(c.finished.Load())
+	}
+	return answer, err
 }
 
 // call runs a function of libcuda. Pointers among its arguments stay valid until it returns.
@@ -74,14 +95,19 @@ func (c *cuda) call(name string, args ...uintptr) error {
 	if err != nil {
 		return err
 	}
-	if result, _, _ := purego.SyscallN(function, args...); uint32(result) != 0 {
+	const success, outOfMemory = 0, 2
+	switch result, _, _ := purego.SyscallN(function, args...); uint32(result) {
+	case success:
+		return nil
+	case outOfMemory:
+		return fmt.Errorf("%s: %w", name, ErrOutOfMemory)
+	default:
 		return fmt.Errorf("%s: CUDA error %d", name, uint32(result))
 	}
-	return nil
 }
 
-func (c *cuda) open() (err error) {
-	if c.library, err = purego.Dlopen("libcuda.so.1", purego.RTLD_NOW); err != nil {
+func (c *cuda) open(library string) (err error) {
+	if c.library, err = purego.Dlopen(library, purego.RTLD_NOW); err != nil {
 		return err
 	}
 	if err := c.call("cuInit", 0); err != nil {
