@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -28,11 +29,12 @@ type checker struct {
 
 	mu       sync.Mutex
 	subjects map[string]subject
-	// ran holds the pods that used their own card; killed, the greedy ones that then died.
-	ran, killed map[string]bool
+	// ran holds the pods that used their own card; killed and refused, the greedy ones
+	// that the watchdog then killed, or that the gate refused their memory.
+	ran, killed, refused map[string]bool
 	// cutShort holds the pods whose start containerd gave up because the kubelet had died.
 	cutShort map[string]bool
-	// crowdedOut holds those whose allocation failed on a fully booked card, during an overrun.
+	// crowdedOut holds those whose allocation failed on the fully booked card without a gate, during an overrun.
 	crowdedOut map[string]bool
 	// dying holds those whose process has ended, until the kubelet says why.
 	dying      map[string]bool
@@ -50,7 +52,7 @@ type grant struct {
 func newChecker(t *testing.T, namespace string) *checker {
 	return &checker{
 		t: t, namespace: namespace, driver: harness.Driver(t),
-		subjects: map[string]subject{}, ran: map[string]bool{}, killed: map[string]bool{},
+		subjects: map[string]subject{}, ran: map[string]bool{}, killed: map[string]bool{}, refused: map[string]bool{},
 		cutShort: map[string]bool{}, crowdedOut: map[string]bool{}, dying: map[string]bool{}, violations: map[string]bool{},
 	}
 }
@@ -61,11 +63,11 @@ func (c *checker) expect(name string, s subject) {
 	c.subjects[name] = s
 }
 
-// judged reports whether a pod has used its card and, if it is greedy, been killed.
+// judged reports whether a pod has used its card and, if it is greedy, been stopped.
 func (c *checker) judged(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.cutShort[name] || c.crowdedOut[name] || c.ran[name] && !c.dying[name] && c.killed[name] == c.subjects[name].greedy
+	return c.cutShort[name] || c.crowdedOut[name] || c.ran[name] && !c.dying[name] && (c.killed[name] || c.refused[name]) == c.subjects[name].greedy
 }
 
 func (c *checker) watch(ctx context.Context) {
@@ -135,6 +137,9 @@ func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 				c.violate(fmt.Sprintf("%s was given %s and ran on %s", pod.Name, g.UUID, card.UUID))
 			}
 			c.ran[pod.Name], ended = true, ended || !process.Ended.IsZero()
+			if peak := card.PeakBytes[pod.Name]; card.UUID == gatedCard && peak > uint64(g.MemoryMiB)*driver.MiB {
+				c.violate(fmt.Sprintf("%s held %d MiB of a share of %d, on the card with the gate", pod.Name, peak/driver.MiB, g.MemoryMiB))
+			}
 			if ended && process.FailedAllocations > 0 {
 				c.checkFailedAllocation(process, card)
 			}
@@ -148,6 +153,10 @@ func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 		c.waiting = append(c.waiting, pod.Name)
 	case strings.HasPrefix(ending(pod), "StartError") && strings.Contains(ending(pod), "context canceled"):
 		c.cutShort[pod.Name] = true
+	case greedy && ended && g.UUID == gatedCard:
+		if c.refused[pod.Name] = true; !strings.Contains(ending(pod), "out of memory") {
+			c.violate(fmt.Sprintf("%s should have been refused its memory, and was ended: %s", pod.Name, ending(pod)))
+		}
 	case greedy && ended:
 		c.killed[pod.Name] = true
 	case ended || !greedy && pod.Status.Phase == corev1.PodFailed:
@@ -157,17 +166,18 @@ func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 	}
 }
 
-// checkFailedAllocation accepts one cause: the shares of the processes then on
-// the card did fit, and one of them was greedy. The watchdog cannot prevent that.
+// checkFailedAllocation accepts one cause: the card has no gate, the shares of the processes
+// then on it did fit, and one of them was greedy. The watchdog cannot prevent that.
 func (c *checker) checkFailedAllocation(failed driver.Process, card driver.CardState) {
 	var shares int64
 	var overrun bool
+	since := cmp.Or(failed.MemoryChanged, failed.Started)
 	for _, p := range slices.Concat(card.Running, card.Ended) {
-		if p.Started.Before(failed.Ended) && (p.Ended.IsZero() || p.Ended.After(failed.Started)) {
+		if p.Started.Before(failed.Ended) && (p.Ended.IsZero() || p.Ended.After(since)) {
 			shares, overrun = shares+c.subjects[p.Host].memoryMiB, overrun || c.subjects[p.Host].greedy
 		}
 	}
-	if shares > usableMiB || !overrun {
+	if card.UUID == gatedCard || shares > usableMiB || !overrun {
 		c.violate(fmt.Sprintf("%s could not have its memory, on a card whose processes had shares of %d MiB", failed.Host, shares))
 		return
 	}
@@ -219,7 +229,7 @@ func (c *checker) awaitVerdicts() {
 }
 
 func (c *checker) String() string {
-	return fmt.Sprintf("%d pods ran, of which %d passed their limit and were killed, and %d were refused memory during an overrun; "+
-		"%d starts were cut short by the kubelet's death; %d violations in %d looks",
-		len(c.ran), len(c.killed), len(c.crowdedOut), len(c.cutShort), len(c.violations), c.looks)
+	return fmt.Sprintf("%d pods ran. On the card with the gate, %d greedy ones were refused. On the other, %d were killed, "+
+		"and %d pods were refused memory during an overrun. %d starts were cut short by the kubelet's death; %d violations in %d looks",
+		len(c.ran), len(c.refused), len(c.killed), len(c.crowdedOut), len(c.cutShort), len(c.violations), c.looks)
 }

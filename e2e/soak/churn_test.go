@@ -16,6 +16,8 @@ import (
 const (
 	// usableMiB is that of each of the node's two T4s.
 	usableMiB = 14910
+	// The gate keeps reserveMiB of each share for the driver, and counts whole pages.
+	reserveMiB, pageMiB = 16, 2
 	// population asks for more than the cards hold, so some pods always wait.
 	population = 9
 )
@@ -34,10 +36,11 @@ var shapes = []shape{
 	{"gpuslice.dev/memory", "2Gi", 2048, 0},
 }
 
-// subject is a pod of the test. It uses exactly its share, or one MiB more if it is greedy.
+// subject is a pod of the test. It takes all that the gate allows of its share, or one MiB more than the share
+// if it is greedy. If it loops, it frees that memory and takes it again, so that faults strike during its calls.
 type subject struct {
 	shape
-	greedy bool
+	greedy, loops bool
 }
 
 // churn keeps replacing pods. Its requests may fail at any time, as faults strike.
@@ -50,7 +53,7 @@ func churn(ctx context.Context, namespace string, random *rand.Rand, checker *ch
 			return
 		case <-ticks.C:
 		}
-		s := subject{shape: shapes[random.IntN(len(shapes))], greedy: random.IntN(6) == 0}
+		s := subject{shape: shapes[random.IntN(len(shapes))], greedy: random.IntN(6) == 0, loops: random.IntN(2) == 0}
 		busy, victim := random.IntN(101), random.Uint32()
 
 		var pods corev1.PodList
@@ -72,11 +75,13 @@ func churn(ctx context.Context, namespace string, random *rand.Rand, checker *ch
 }
 
 func (s subject) pod(namespace, name string, busy int) *corev1.Pod {
-	memory := s.memoryMiB
+	memory, args := (s.memoryMiB-reserveMiB)/pageMiB*pageMiB, []string{"--busy", fmt.Sprint(busy)}
 	if s.greedy {
-		memory++
+		memory = s.memoryMiB + 1
+	} else if s.loops {
+		args = append(args, "--loop", "--every", "50ms")
 	}
-	pod := harness.Pod(namespace, name, "", "--memory", fmt.Sprint(memory, "Mi"), "--busy", fmt.Sprint(busy))
+	pod := harness.Pod(namespace, name, "", append(args, "--memory", fmt.Sprint(memory, "Mi"))...)
 	pod.Annotations[s.annotation] = s.value
 	pod.Spec.Containers[0].TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
 	return pod

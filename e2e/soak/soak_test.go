@@ -4,10 +4,14 @@ package soak
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -17,6 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuslice/gpuslice/e2e/internal/driver"
 	"github.com/gpuslice/gpuslice/e2e/internal/harness"
 	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
 )
@@ -26,8 +31,13 @@ var (
 	seed       = flag.Uint64("seed", 1, "the seed of the pods' shapes and the pauses")
 )
 
+// gatedCard has the gate. The node's other card fails the self-test, so it has the watchdog alone.
+var gatedCard = driver.T4(0).UUID
+
 func TestMain(m *testing.M) {
-	harness.Main(m, sandbox.Options{Mode: sandbox.WithKubelet}, sandbox.Release{})
+	config := driver.Default()
+	config.Cards[1].Call = driver.CallUnseen
+	harness.Main(m, sandbox.Options{Mode: sandbox.WithKubelet, Driver: &config}, sandbox.Release{})
 }
 
 // faults are caused in this order, again and again. Each is a SIGKILL of every replica.
@@ -39,6 +49,7 @@ var faults = []struct {
 	{"scheduler", killContainers(sandbox.Scheduler, "kube-scheduler")},
 	{"extender", killContainers(sandbox.Scheduler, "extender")},
 	{"agent", killContainers(sandbox.Agent, "agent")},
+	{"gates", killGates},
 	{"kubelet", killProcess("kubelet")},
 	{"API server", killProcess("kube-apiserver")},
 }
@@ -102,6 +113,24 @@ func killContainers(component sandbox.Component, container string) func(context.
 		}
 		return result
 	}
+}
+
+// killGates kills the process that answers for each gated container. Their standbys take over.
+func killGates(ctx context.Context, pause time.Duration) error {
+	time.Sleep(pause)
+	files, err := filepath.Glob(harness.Cluster.HostPath("/run/gpuslice-gate-*/status.json"))
+	result := errors.Join(errors.New("no gate is running"), err)
+	for _, file := range files {
+		var status struct{ PID int }
+		if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &status) != nil {
+			continue
+		}
+		const script = `grep -qx gpuslice-gate "/proc/$0/comm" && kill -KILL "$0"`
+		if _, err := harness.Cluster.Exec(ctx, "sh", "-c", script, strconv.Itoa(status.PID)); err == nil {
+			result = nil
+		}
+	}
+	return result
 }
 
 func killProcess(name string) func(context.Context, time.Duration) error {
