@@ -109,7 +109,7 @@ extender:
 agent:
   # The folder on the node under which the driver is installed.
   driverRoot: /
-  # auto: where the gate passes its self-test, an allocation past a share fails. "off": the process is killed.
+  # auto: where the gate passes its self-test, an allocation past a share fails. off: the process is killed.
   gate: auto
   # How often cards are sampled while shares run, and while none does.
   interval: 1s

@@ -72,6 +72,9 @@ func TestValuesReachTheManifests(t *testing.T) {
 		preset("talos"):                         {`"--cdi-dirs=/run/cdi"`},
 		preset("bottlerocket"):                  {"--hand-over=CDI"},
 		preset("host-toolkit"):                  {"--hand-over=CDI", "--cdi-kind=nvidia.com/gpu"},
+		"--set=agent.gate=auto":                 {"--gate=auto"},
+		"--set=agent.gate=off":                  {"--gate=off"},
+		"--set=agent.gate=false":                {"--gate=off"},
 		"--set=monitoring.serviceMonitors=true": {"kind: ServiceMonitor", "honorLabels: true"},
 		"--set=monitoring.alerts=true":          {"kind: PrometheusRule", "{{ $labels.node }}"},
 		"--set=monitoring.dashboard=true":       {`"grafana_dashboard":"1"`},
@@ -91,6 +94,7 @@ func TestMistakenValuesAreRefusedByName(t *testing.T) {
 	for value, name := range map[string]string{
 		"webhooks.replicas=3":                           "webhooks",
 		"agent.intervall=2s":                            "intervall",
+		"agent.gate=on":                                 "/agent/gate",
 		"agent.interval=0s":                             "/agent/interval",
 		"agent.resources.limit.cpu=1":                   "limit",
 		"image.digests.agent=abc":                       "/image/digests/agent",

@@ -99,16 +99,11 @@ func TestTemplateFileIsNotHidden(t *testing.T) {
 	mustContain(t, stringsAt(app, "spec", "sparkConf")["spark.kubernetes.executor.annotation."+share.GPUAnnotation], "0.5")
 }
 
-func TestRAPIDSPoolFitsASmallShare(t *testing.T) {
+func TestTheRAPIDSPoolIsLeftToEachExecutor(t *testing.T) {
 	t.Parallel()
 	app, warnings := apply(t, sparkNamespace(t), kubeflow+`{`+required+`sparkConf: {spark.plugins: com.nvidia.spark.SQLPlugin},
   driver: {}, executor: {annotations: {gpuslice.dev/gpu: "0.2"}}}`)
-	want := map[string]string{
-		"spark.plugins": "com.nvidia.spark.SQLPlugin",
-		"spark.rapids.memory.gpu.minAllocFraction": "0",
-		"spark.rapids.memory.gpu.allocFraction":    "0.2",
-		"spark.rapids.memory.gpu.maxAllocFraction": "0.2",
-	}
+	want := map[string]string{"spark.plugins": "com.nvidia.spark.SQLPlugin"}
 	if diff := cmp.Diff(want, stringsAt(app, "spec", "sparkConf")); diff != "" || warnings != "" {
 		t.Errorf("sparkConf (-want +got):\n%s%s", diff, warnings)
 	}

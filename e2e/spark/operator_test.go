@@ -40,7 +40,7 @@ func TestOperatorRunsAnApplicationOnShares(t *testing.T) {
 				_, _, err := kubectl(ctx, namespace, manifest, "apply")
 				return err
 			})
-			j.awaitReports(t, "resources: []; greeting: hello; pool: {allocFraction=0.5, maxAllocFraction=0.5, minAllocFraction=0}")
+			j.awaitReports(t, "resources: []; greeting: hello; "+halfCardPool)
 			checkPlacement(t, j)
 			checkUpdatesChangeNothing(t, j, manifest)
 			j.finish(t)

@@ -58,8 +58,7 @@ func TestPlainSparkSubmitSharesACard(t *testing.T) {
 		t.Fatalf("spark-submit: %v\n%s", err, &output)
 	}
 
-	// The pool is sized in the pod: 7455 MiB of the card's 15360.
-	j.awaitReports(t, "resources: [gpu]; greeting: hello; pool: {allocFraction=0.4853, maxAllocFraction=0.4853, minAllocFraction=0}")
+	j.awaitReports(t, "resources: [gpu]; greeting: hello; "+halfCardPool)
 	if pod := j.driver; shareOf(&pod) != "no GPU" || pod.Spec.Affinity != nil || pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
 		t.Errorf("the driver asked for no GPU, but has %s, %s and %v", shareOf(&pod), pod.Spec.SchedulerName, pod.Spec.Affinity)
 	}

@@ -102,11 +102,12 @@ func deduplicateEnv(env []corev1.EnvVar) []corev1.EnvVar {
 
 // sizeRAPIDSPool gives RAPIDS defaults that fit the share on whichever card the
 // executor gets. Spark's entrypoint passes each SPARK_JAVA_OPT_ variable to
-// Java, and without the plugin they do nothing.
+// Java, and without the plugin they do nothing. The fraction already leaves
+// the room for the CUDA context that RAPIDS' reserve is for.
 func (m *mutator) sizeRAPIDSPool(c *container) {
 	const part = "$(" + memoryFractionEnv + ")"
 	had := len(c.Env)
-	for i, setting := range []string{"allocFraction=" + part, "maxAllocFraction=" + part, "minAllocFraction=0"} {
+	for i, setting := range []string{"allocFraction=" + part, "maxAllocFraction=" + part, "minAllocFraction=0", "reserve=0"} {
 		if name := fmt.Sprint("SPARK_JAVA_OPT_", firstRAPIDSOption+i); !hasEnv(c.Env, name) {
 			c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: rapidsProperty + setting})
 		}

@@ -54,7 +54,7 @@ func TestOnlyExecutorsWithPartOfACardGetRAPIDSDefaults(t *testing.T) {
 	for _, tc := range []struct {
 		role, gpu string
 		want      int
-	}{{"executor", "0.2", 3}, {"executor", "1", 0}, {"executor", "", 0}, {"driver", "0.2", 0}} {
+	}{{"executor", "0.2", 4}, {"executor", "1", 0}, {"executor", "", 0}, {"driver", "0.2", 0}} {
 		// Spark puts its container last, under the name that the template gave it.
 		spec := corev1.PodSpec{Containers: []corev1.Container{{Name: "helper"}, {Name: "own", Env: []corev1.EnvVar{{Name: SparkApplicationEnv}}}}}
 		env := admitSparkPod(t, tc.role, tc.gpu, spec).Spec.Containers[1].Env

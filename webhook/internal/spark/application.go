@@ -49,7 +49,7 @@ func (a *application) rewrite() {
 	for _, r := range roles {
 		r.write()
 		if r.name == executor {
-			a.sizePool(r.share())
+			a.checkPool(r.share())
 		}
 	}
 }

@@ -7,36 +7,19 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-func TestRAPIDSPoolIsSizedToTheShare(t *testing.T) {
+func TestRAPIDSSettingsAreLeftAloneAndChecked(t *testing.T) {
 	const prefix = "spark.rapids.memory.gpu."
 	for _, tc := range []struct {
 		name, share, set, want string
 		warnings               []string
 	}{
-		{name: "unset", share: `gpu: "0.2"`, want: `{allocFraction: "0.2", maxAllocFraction: "0.2", minAllocFraction: "0"}`},
-		{name: "a third rounds down", share: `gpu: 1/3`, want: `{allocFraction: "0.3333", maxAllocFraction: "0.3333", minAllocFraction: "0"}`},
-		{name: "a whole card keeps the defaults", share: `gpu: "1"`, want: `{}`},
-		{name: "bytes are left to the pod", share: `memory: 4Gi`, want: `{}`},
-		{
-			name: "a smaller maximum bounds the rest", share: `gpu: "0.5"`, set: `maxAllocFraction: "0.3"`,
-			want: `{allocFraction: "0.3", maxAllocFraction: "0.3", minAllocFraction: "0"}`,
-		},
-		{
-			name: "a larger maximum", share: `gpu: "0.2"`, set: `maxAllocFraction: "0.9"`,
-			want: `{allocFraction: "0.2", maxAllocFraction: "0.9", minAllocFraction: "0"}`, warnings: []string{"be killed: write at most 0.2"},
-		},
-		{
-			name: "a larger pool", share: `gpu: "0.2"`, set: `allocFraction: "0.5"`,
-			want: `{allocFraction: "0.5", maxAllocFraction: "0.2", minAllocFraction: "0"}`, warnings: []string{"refuse to start on an empty card"},
-		},
-		{
-			name: "a minimum that a full card cannot meet", share: `gpu: "0.2"`, set: `minAllocFraction: "0.1"`,
-			want: `{allocFraction: "0.2", maxAllocFraction: "0.2", minAllocFraction: "0.1"}`, warnings: []string{"refuse to start on a shared card"},
-		},
-		{
-			name: "no number", share: `gpu: "0.2"`, set: `allocFraction: half`,
-			want: `{allocFraction: half, maxAllocFraction: "0.2", minAllocFraction: "0"}`, warnings: []string{"write a number from 0 to 1"},
-		},
+		{name: "a fraction is left to the pod", share: `gpu: "0.2"`, want: `{}`},
+		{name: "so are bytes", share: `memory: 4Gi`, want: `{}`},
+		{name: "a whole card takes any setting", share: `gpu: "1"`, set: `allocFraction: "0.5"`, want: `{allocFraction: "0.5"}`},
+		{name: "a maximum", share: `gpu: "0.2"`, set: `maxAllocFraction: "0.2"`, want: `{maxAllocFraction: "0.2"}`, warnings: []string{"its enforcement level"}},
+		{name: "a minimum", share: `gpu: "0.2"`, set: `minAllocFraction: "0.1"`, want: `{minAllocFraction: "0.1"}`, warnings: []string{"its enforcement level"}},
+		{name: "no minimum", share: `gpu: "0.2"`, set: `minAllocFraction: "0"`, want: `{minAllocFraction: "0"}`},
+		{name: "no number", share: `gpu: "0.2"`, set: `allocFraction: half`, want: `{allocFraction: half}`, warnings: []string{"write a number from 0 to 1"}},
 		{name: "a fraction beside bytes", share: `memory: 4Gi`, set: `allocFraction: "0.5"`, want: `{allocFraction: "0.5"}`, warnings: []string{"depends on the card"}},
 		{name: "under the default reserve", share: `memory: 512Mi`, want: `{}`, warnings: []string{"reserve of 640 MiB"}},
 		{name: "under the user's reserve", share: `memory: 2Gi`, set: `reserve: 2g`, want: `{reserve: 2g}`, warnings: []string{"reserve of 2048 MiB"}},
@@ -60,5 +43,16 @@ func TestRAPIDSPoolIsSizedToTheShare(t *testing.T) {
 			}
 			expectMessages(t, append(response.Warnings, refusals(response)...), tc.warnings)
 		})
+	}
+}
+
+func TestAFractionThatAnEarlierReleaseWroteGoesWithTheNextChange(t *testing.T) {
+	old := manifest(t, kubeflow+`{sparkConf: {spark.plugins: `+rapidsPlugin+`, `+allocFraction+`: "0.2"}, executor: {annotations: {gpuslice.dev/gpu: "0.2"}}}`)
+	document{root: old}.annotate(recordAnnotation, `{"version":1,"after":{"sparkConf":{"`+allocFraction+`":"0.2"}}}`)
+	changed := clone(old)
+	nestedMap(changed, "spec")["image"] = "newer"
+	stored, _ := submit(t, "{}", changed, old)
+	if diff := cmp.Diff(map[string]string{"spark.plugins": rapidsPlugin}, stringsOf(nestedMap(stored, "spec", "sparkConf"))); diff != "" {
+		t.Errorf("sparkConf (-want +got):\n%s", diff)
 	}
 }

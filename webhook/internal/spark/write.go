@@ -54,7 +54,7 @@ func (r *role) annotate(key, value, cause string) {
 }
 
 // pinDefaultShare writes a policy's default share as annotations. All executors of a
-// run then get the share that their RAPIDS pool was sized for, even if the policy changes.
+// run then get the same share, even if the policy changes.
 func (r *role) pinDefaultShare() {
 	fallback := r.policy.DefaultShare(string(r.name))
 	if !fallback.IsSet() || r.share().Cards == 0 || !r.hasDefaultShare(fallback.Value) {

@@ -33,7 +33,8 @@ spec:
         - --driver-root=/driver-root
         - {{ printf "--node-driver-root=%s" .Values.agent.driverRoot | quote }}
         - --state-dir=/state
-        - {{ printf "--gate=%s" (.Values.agent.gate | default "auto") | quote }}
+        {{- /* YAML reads a bare off as false. */}}
+        - --gate={{ has (toString .Values.agent.gate) (list "off" "false") | ternary "off" "auto" }}
         - --self-test-dir=/self-tests
         - {{ printf "--nri-socket=/nri/%s" (base .Values.agent.nriSocket) | quote }}
         - {{ printf "--hand-over=%s" .Values.handOver.mode | quote }}

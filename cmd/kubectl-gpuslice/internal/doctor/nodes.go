@@ -103,7 +103,7 @@ func checkLevels(c state, found *findings) {
 		// A card says nothing of the gate if an admin has turned it off.
 		if card.Levels.Memory == v1alpha1.MemoryLevelWatchdog && strings.Contains(card.Message, "the gate") {
 			found.warn(cardName(card)+" kills a process that passes its share, where the gate would fail the allocation",
-				card.Message+"; to accept that, set the chart's agent.gate to \"off\"")
+				card.Message+"; to accept that, set the chart's agent.gate to off")
 		}
 		if card.Levels.Compute == v1alpha1.ComputeLevelNone {
 			found.warn(cardName(card)+" books compute without enforcing it", "keep pods that need their compute off it, with "+share.ModelsAnnotation)
