@@ -88,7 +88,7 @@ func TestOverrunIsRefusedAndNothingIsKilled(t *testing.T) {
 	harness.NeedKubelet(t)
 	greedy := harness.Pod(harness.Namespace(t), "refused", "0.25", "--memory", "3Gi", "--grow", "1Gi", "--every", "1ms", "--keep-going")
 	harness.Create(t, greedy)
-	awaitEvent(t, greedy, "Refused 1024 MiB", "it held 3072 MiB", "the limit is 3727 MiB")
+	awaitEvent(t, greedy, "GPUMemoryRefused", "Refused 1024 MiB", "it held 3072 MiB", "the limit is 3727 MiB")
 	if process := harness.AwaitProcess(t, greedy, func(driver.Process) bool { return true }); !process.Ended.IsZero() || process.Bytes != 3<<30 {
 		t.Errorf("its process should run on with what it had: %+v", process)
 	}
@@ -107,7 +107,7 @@ func TestOverrunIsKilledAndNeighbourRunsOn(t *testing.T) {
 	process := harness.AwaitProcess(t, greedy, func(p driver.Process) bool { return !p.Ended.IsZero() })
 	expectWithin(t, "from the overrun to the kill", process.Ended.Sub(process.MemoryChanged), 2*time.Second)
 	harness.AwaitPod(t, greedy, "killed", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed })
-	awaitEvent(t, greedy, "gpuload", "4096 MiB", "3727 MiB")
+	awaitEvent(t, greedy, "GPUMemoryKilled", "gpuload", "4096 MiB", "3727 MiB")
 
 	if cardOf(t, greedy) != cardOf(t, neighbour) {
 		t.Error("the two pods were not packed onto one card")
@@ -182,19 +182,6 @@ func cardOf(t *testing.T, pod *corev1.Pod) string {
 		t.Fatalf("%s has the cards %v, want one", pod.Name, grants)
 	}
 	return grants[0].UUID
-}
-
-func awaitEvent(t *testing.T, pod *corev1.Pod, parts ...string) {
-	t.Helper()
-	harness.Eventually(t, fmt.Sprintf("an Event that says %q", parts), func(ctx context.Context) error {
-		events, err := harness.Events(ctx, pod)
-		for _, event := range events {
-			if containsAll(event.Message, parts...) {
-				return nil
-			}
-		}
-		return errors.Join(errors.New("there is none"), err)
-	})
 }
 
 func expectWithin(t *testing.T, what string, took, promised time.Duration) {

@@ -40,6 +40,7 @@ func TestUnderTheGPUOperator(t *testing.T) {
 		harness.ExpectCards(t, pod, "main", cardOf(t, pod))
 	})
 	t.Run("nine quarters on two cards", TestNineQuartersOnTwoCards)
+	t.Run("an overrun is refused", TestOverrunIsRefusedAndNothingIsKilled)
 	t.Run("an overrun is stopped", TestOverrunIsKilledAndNeighbourRunsOn)
 
 	// The agent would mend the variable of any pod whose creation it sees.
