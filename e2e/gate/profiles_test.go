@@ -1,0 +1,115 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/e2e/internal/harness"
+)
+
+// forbidding forbids getpriority, and the ioctl TIOCSTI.
+const forbidding = `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [
+	{"names": ["getpriority"], "action": "SCMP_ACT_ERRNO", "errnoRet": 13},
+	{"names": ["ioctl"], "action": "SCMP_ACT_ERRNO", "args": [{"index": 1, "op": "SCMP_CMP_EQ", "value": 21522}]}]}`
+
+func withProfile(kind corev1.SeccompProfileType) *corev1.SecurityContext {
+	return &corev1.SecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: kind}}
+}
+
+// localhost puts a profile on the node.
+func localhost(t *testing.T, name, profile string) *corev1.SecurityContext {
+	t.Helper()
+	dir := harness.Cluster.HostPath("/var/lib/kubelet/seccomp")
+	harness.Must(t, errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, name), []byte(profile), 0o644)))
+	security := withProfile(corev1.SeccompProfileTypeLocalhost)
+	security.SeccompProfile.LocalhostProfile = &name
+	return security
+}
+
+func TestAProfileForbidsWhatItDidBefore(t *testing.T) {
+	namespace := begin(t)
+	restricted, privileged := withProfile(corev1.SeccompProfileTypeRuntimeDefault), withProfile(corev1.SeccompProfileTypeRuntimeDefault)
+	restricted.RunAsUser, restricted.AllowPrivilegeEscalation = new(int64(1000)), new(false)
+	restricted.Capabilities = &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}
+	privileged.Privileged = new(true)
+	for name, tc := range map[string]struct {
+		security *corev1.SecurityContext
+		// sign shows that the profile is in force at all.
+		sign string
+	}{
+		"runtime-default": {restricted, "unshare EPERM"},
+		"localhost":       {localhost(t, "forbidding", forbidding), "ioctl 0x5412 EPERM"},
+		"unconfined":      {withProfile(corev1.SeccompProfileTypeUnconfined), "unshare EINVAL"},
+		"privileged":      {privileged, "unshare EINVAL"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			// Beside the gated container is one with the same profile and no share.
+			pod := harness.Pod(namespace, name, "", "--card", "0", "--memory", "1Gi")
+			pod.Spec.Containers[0].Image, pod.Spec.Containers[0].SecurityContext = inspectImage, tc.security
+			plain := *pod.Spec.Containers[0].DeepCopy()
+			plain.Name, plain.Command, plain.Args = "plain", []string{"inspect", "filter"}, nil
+			pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{share.ResourceMemory: resource.MustParse("2Gi")}
+			pod.Spec.InitContainers, pod.Annotations[share.ModelsAnnotation] = []corev1.Container{plain}, "T4"
+			create(t, pod)
+			awaitLog(t, pod, "holding 1024 MiB")
+			expectRefused(t, pod, "1Gi")
+			want, err := harness.Logs(t.Context(), pod, plain.Name)
+			harness.Must(t, err)
+			if got := execIn(t, pod, "inspect", "filter"); got != want || !strings.Contains(want, tc.sign) {
+				t.Errorf("with the gate:\n%s\nwithout it:\n%s", got, want)
+			}
+			expectUnharmed(t, pod)
+		})
+	}
+}
+
+// expectWatchdog starts a pod that will pass its limit, and checks that it is told why it has no gate, and is killed.
+func expectWatchdog(t *testing.T, namespace, name string, security *corev1.SecurityContext, why string) {
+	t.Helper()
+	pod := podWith(namespace, name, "1Gi", "--memory", "512Mi")
+	pod.Spec.Containers[0].SecurityContext = security
+	create(t, pod)
+	harness.AwaitPod(t, pod, "told", func(p *corev1.Pod) bool {
+		return strings.Contains(harness.Condition(p, share.ConditionWeakEnforcement).Message, why)
+	})
+	awaitLog(t, pod, "holding 512 MiB")
+	if got := execIn(t, pod, "gpuload", "--memory", "1Gi"); !strings.Contains(got, "exit code 137") {
+		t.Errorf("a process that passes the limit gave %q", got)
+	}
+	harness.Eventually(t, "no gate to be left", func(context.Context) error { return gatesLeft(t) })
+}
+
+func TestAContainerWithAListenerOfItsOwnRunsUnderTheWatchdog(t *testing.T) {
+	namespace := begin(t)
+	// The listeners wait in its queue, and no call is made that needs an answer.
+	const socket = "/run/own-listener"
+	own, err := net.Listen("unix", harness.Cluster.HostPath(socket))
+	harness.Must(t, err)
+	defer own.Close()
+	profile := fmt.Sprintf(`{"defaultAction": "SCMP_ACT_ALLOW", "listenerPath": %q, "syscalls": [{"names": ["acct"], "action": "SCMP_ACT_NOTIFY"}]}`, socket)
+	expectWatchdog(t, namespace, "listening", localhost(t, "listening", profile), "a listener of its own")
+}
+
+func TestAContainerWhoseRuleTheRuntimeRefusesRunsUnderTheWatchdog(t *testing.T) {
+	namespace := begin(t)
+	// The file ends with the section of NRI's default validator.
+	file := filepath.Join(harness.Cluster.Dir, "containerd.toml")
+	config, err := os.ReadFile(file)
+	harness.Must(t, err)
+	harness.Must(t, os.WriteFile(file, append(config, "reject_custom_seccomp_adjustment = true\n"...), 0o644))
+	harness.Must(t, harness.Cluster.Stop(t.Context(), "containerd", syscall.SIGTERM))
+	harness.Must(t, harness.Cluster.Resume("containerd"))
+	expectWatchdog(t, namespace, "rejected", localhost(t, "forbidding", forbidding), "did not start it with the gate's seccomp rule")
+}
