@@ -19,8 +19,10 @@ type account struct {
 	list    func() ([]gpu.Process, error)
 	timeout time.Duration
 
-	// turn lets one call be decided at a time, and guards late and used.
+	// turn lets one call be decided at a time, and guards the next three fields.
 	turn sync.Mutex
+	// decided is when a call was last granted or refused.
+	decided time.Time
 	// late is closed when a call to list returns that nobody waits for any more.
 	late chan struct{}
 	// used is the last figure that NVML gave.
@@ -32,8 +34,9 @@ type account struct {
 
 // grant is an allocation that was let through. The kernel does not tell the gate when it returns.
 type grant struct {
-	tid   uint32
-	bytes uint64
+	tid     uint32
+	bytes   uint64
+	arrived time.Time
 	// underWay is false only once the call has certainly returned.
 	underWay func() bool
 }
@@ -65,9 +68,10 @@ func wholePages(bytes uint64) uint64 { return (bytes + pageSize - 1) &^ (pageSiz
 
 // admit decides on an allocation, and returns the use that it went by. Unless it is refused, it counts from now on.
 func (a *account) admit(asked *grant, limit Limit, counts func(pid int) bool) (verdict, uint64) {
-	deadline := time.Now().Add(a.timeout)
 	a.turn.Lock()
 	defer a.turn.Unlock()
+	// A queue that moves is no failure, however long it is.
+	overdue := func() bool { return min(time.Since(asked.arrived), time.Since(a.decided)) > a.timeout }
 	v := undecided
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
 		// In this order, a grant that returns in between is counted twice. In the other it would be missed.
@@ -77,13 +81,16 @@ func (a *account) admit(asked *grant, limit Limit, counts func(pid int) bool) (v
 		} else if v = decide(asked.bytes, 0, 0, limit.room()); v != refused {
 			v = unchecked
 		}
-		if v == undecided && time.Now().After(deadline) {
+		if v == undecided && overdue() {
 			v = unchecked
 		}
 		if v != undecided {
 			break
 		}
 		time.Sleep(pause)
+	}
+	if v != unchecked {
+		a.decided = time.Now()
 	}
 	if v != refused {
 		a.mu.Lock()

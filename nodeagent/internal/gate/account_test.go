@@ -28,7 +28,11 @@ func holding(used func() uint64) *account {
 }
 
 func ask(a *account, bytes uint64, underWay func() bool) verdict {
-	v, _ := a.admit(&grant{bytes: bytes, underWay: underWay}, Limit{Bytes: 110 * miB, Reserve: 10 * miB}, isOurs)
+	return askSince(time.Now(), a, bytes, underWay)
+}
+
+func askSince(arrived time.Time, a *account, bytes uint64, underWay func() bool) verdict {
+	v, _ := a.admit(&grant{bytes: bytes, arrived: arrived, underWay: underWay}, Limit{Bytes: 110 * miB, Reserve: 10 * miB}, isOurs)
 	return v
 }
 
@@ -102,6 +106,19 @@ func TestRacingThreadsFillTheShareAndNeverPassIt(t *testing.T) {
 	if got := used.Load(); got != 100*miB {
 		t.Errorf("the threads hold %d MiB of 100", got/miB)
 	}
+}
+
+func TestALongQueueThatMovesLetsNothingThroughUnchecked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// All arrive at once. Each takes the whole share, and the driver fails it after a second.
+		a, arrived := holding(func() uint64 { return 0 }), time.Now()
+		for n := range 8 {
+			returns := arrived.Add(time.Duration(n+1) * time.Second)
+			if got := askSince(arrived, a, 100*miB, func() bool { return time.Now().Before(returns) }); got != granted {
+				t.Errorf("call %d: got %v", n, got)
+			}
+		}
+	})
 }
 
 func TestWhileNVMLHangsOnlyTheFirstCallWaits(t *testing.T) {

@@ -63,7 +63,7 @@ func limitOn(limits []Limit, card func() string) (limit Limit, known bool) {
 }
 
 func (g *gate) allocate(c *caller, allocation call.Allocation, limit Limit, a *account, counts func(pid int) bool) bool {
-	asked := &grant{tid: c.tid, bytes: allocation.Bytes, underWay: c.underWay()}
+	asked := &grant{tid: c.tid, bytes: allocation.Bytes, arrived: time.Now(), underWay: c.underWay()}
 	verdict, used := a.admit(asked, limit, counts)
 	if verdict != refused {
 		if !c.listener.letThrough(c.id) {
