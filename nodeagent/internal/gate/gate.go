@@ -36,6 +36,8 @@ const (
 	// linger lets the agent read the last refusal of a container that exits on it.
 	linger     = 3 * time.Second
 	maxLogSize = 64 << 10
+	// shimOOMScore is that of a runtime's shim, which ranks below every pod.
+	shimOOMScore = "-998"
 )
 
 type gate struct {
@@ -109,6 +111,8 @@ func detach(spec *Spec) error {
 		if err := cgroup.JoinInit(); err != nil {
 			return err
 		}
+		// A node that is short of memory could otherwise kill the gate and its standby together.
+		_ = os.WriteFile("/proc/self/oom_score_adj", []byte(shimOOMScore), 0)
 	}
 	// A few huge pages would double the gate's size. The setting is inherited.
 	_ = unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0)

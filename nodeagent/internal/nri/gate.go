@@ -19,6 +19,10 @@ import (
 // noGateVariable says why a container that should have a gate has none. A later run of the agent reads it too.
 const noGateVariable = "GPUSLICE_NO_GATE"
 
+// attemptsWithRule is how often a container must fail to start before the gate's rule is blamed.
+// One failure often has another cause, such as a restart of the kubelet.
+const attemptsWithRule = 2
+
 var errRuleRefused = errors.New("the container runtime did not start it with the gate's seccomp rule; " +
 	"see the pod's Events, and check that NRI's default validator allows seccomp adjustments")
 
@@ -50,6 +54,7 @@ func (h *hooks) addGate(ctx context.Context, c podstore.Container, ctr *api.Cont
 	if h.Gate == nil {
 		return false
 	}
+	h.Gates.RemoveEarlier(gated(c))
 	limits := h.Gate(c)
 	if len(limits) == 0 {
 		return false
@@ -68,12 +73,9 @@ func (h *hooks) addGate(ctx context.Context, c podstore.Container, ctr *api.Cont
 
 func (h *hooks) startGate(ctx context.Context, c podstore.Container, ctr *api.Container, limits []gate.Limit) (*api.LinuxSeccomp, error) {
 	linux := ctr.GetLinux()
-	if failed, found := h.attempts.last(c); found {
-		h.Gates.Remove(failed.id)
-		if failed.blamesRule() {
-			h.attempts.forget(c)
-			return nil, errRuleRefused
-		}
+	if h.attempts.count(c) >= attemptsWithRule {
+		h.attempts.forget(c)
+		return nil, errRuleRefused
 	}
 	if err := cmp.Or(h.runtime.canTakeRule(linux), canBeResized(ctr)); err != nil {
 		return nil, err
@@ -88,12 +90,6 @@ func (h *hooks) startGate(ctx context.Context, c podstore.Container, ctr *api.Co
 		return nil, fmt.Errorf("its gate failed: %w", err)
 	}
 	return policy, nil
-}
-
-// PostCreateContainer tells that the runtime has accepted the container's adjustments.
-func (h *hooks) PostCreateContainer(_ context.Context, sandbox *api.PodSandbox, ctr *api.Container) error {
-	h.attempts.created(containerName{sandbox.GetUid(), ctr.GetName()})
-	return nil
 }
 
 func gated(c podstore.Container) launcher.Container {

@@ -62,25 +62,22 @@ func TestAContainerWhoseGateFailsStartsWithoutAndALaterAgentKnowsWhy(t *testing.
 	}
 }
 
-func TestTheRuleIsBlamedForOneFailedCreationOrTwoFailedStarts(t *testing.T) {
+func TestTheRuleIsBlamedOnlyForTwoFailuresInARow(t *testing.T) {
 	n, pod := newNode(t), sandbox("a")
 	ctr := &api.Container{Id: "id", Name: "main"}
 	if _, _, err := n.CreateContainer(t.Context(), pod, ctr); err != nil {
 		t.Fatal(err)
 	}
 	c := containerOf(n.podOf(pod), ctr)
-	for history, want := range map[string]bool{"asked": true, "created": false, "created created": true, "started": false, "created started created": false} {
+	for history, want := range map[string]bool{"failed": false, "failed failed": true, "started": false, "failed started failed": false} {
 		n.attempts.forget(c)
 		for reached := range strings.FieldsSeq(history) {
 			n.attempts.begin(c, n.Pods.Snapshot())
-			if reached != "asked" {
-				_ = n.PostCreateContainer(t.Context(), pod, ctr)
-			}
 			if reached == "started" {
 				_ = n.StartContainer(t.Context(), pod, ctr) // It lacks its card here, which does not matter.
 			}
 		}
-		if _, err := n.startGate(t.Context(), c, nil, nil); errors.Is(err, errRuleRefused) != want {
+		if _, err := n.startGate(t.Context(), c, ctr, nil); errors.Is(err, errRuleRefused) != want {
 			t.Errorf("after %q: got %v", history, err)
 		}
 	}

@@ -35,7 +35,7 @@ func (h *hooks) Configure(_ context.Context, _, runtime, release string) (api.Ev
 	}
 	h.runtime = containerRuntime{runtime, release}
 	var events api.EventMask
-	events.Set(api.Event_CREATE_CONTAINER, api.Event_POST_CREATE_CONTAINER, api.Event_START_CONTAINER, api.Event_POST_START_CONTAINER, api.Event_STOP_CONTAINER, api.Event_REMOVE_CONTAINER)
+	events.Set(api.Event_CREATE_CONTAINER, api.Event_START_CONTAINER, api.Event_POST_START_CONTAINER, api.Event_STOP_CONTAINER, api.Event_REMOVE_CONTAINER)
 	if h.CDIKind != "" && takesValidators(runtime, release) {
 		events.Set(api.Event_VALIDATE_CONTAINER_ADJUSTMENT)
 	}

@@ -214,6 +214,26 @@ func (l *Launcher) Remove(id string) {
 	}
 }
 
+// RemoveEarlier forgets the containers that c replaces. The runtime tells nobody of a creation that it gives up.
+func (l *Launcher) RemoveEarlier(c Container) {
+	for _, id := range l.List() {
+		if id != c.ID && l.container(id) == (Container{id, c.PodUID, c.Name}) {
+			l.Remove(id)
+		}
+	}
+}
+
+func (l *Launcher) container(id string) Container {
+	l.mu.Lock()
+	status, found := l.declined[id]
+	l.mu.Unlock()
+	if found {
+		return Container{id, status.PodUID, status.Container}
+	}
+	spec, _ := l.folder(id).Spec().Read()
+	return Container{id, spec.PodUID, spec.Container}
+}
+
 // Sweep forgets the containers that are not known, unless their gates still run.
 func (l *Launcher) Sweep(known func(id string) bool) {
 	for _, id := range l.List() {

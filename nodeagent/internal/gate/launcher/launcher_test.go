@@ -126,6 +126,22 @@ func TestTheDeathOfBothProcessesIsReportedAndSweptUp(t *testing.T) {
 	f.expectNothingLeft()
 }
 
+func TestALaterAgentEndsTheGateOfACreationThatWasGivenUp(t *testing.T) {
+	f := newFixture(t)
+	later := New(f.config)
+	later.Decline(Container{ID: "declined", PodUID: "uid", Name: "main"}, "no reason")
+	later.RemoveEarlier(Container{ID: "new", PodUID: "uid", Name: "sidecar"})
+	later.RemoveEarlier(Container{ID: "new", PodUID: "other", Name: "main"})
+	if left := later.List(); len(left) != 2 {
+		t.Errorf("after the creation of other containers, %v are left", left)
+	}
+	later.RemoveEarlier(Container{ID: "new", PodUID: "uid", Name: "main"})
+	if left := later.List(); len(left) != 0 {
+		t.Errorf("%v are left", left)
+	}
+	f.expectNothingLeft()
+}
+
 func TestAGateThatCannotStartSaysWhyAndLeavesNothing(t *testing.T) {
 	dir := shortTempDir(t)
 	for program, want := range map[string]string{"/no/such/gate": "no such file", "/bin/false": "it ended at once"} {
