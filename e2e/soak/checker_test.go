@@ -36,6 +36,8 @@ type checker struct {
 	cutShort map[string]bool
 	// crowdedOut holds those whose allocation failed on the fully booked card without a gate, during an overrun.
 	crowdedOut map[string]bool
+	// starved holds those that kept to their share on the card with the gate, and had an allocation fail. There must be none.
+	starved map[string]bool
 	// dying holds those whose process has ended, until the kubelet says why.
 	dying      map[string]bool
 	waiting    []string
@@ -53,7 +55,8 @@ func newChecker(t *testing.T, namespace string) *checker {
 	return &checker{
 		t: t, namespace: namespace, driver: harness.Driver(t),
 		subjects: map[string]subject{}, ran: map[string]bool{}, killed: map[string]bool{}, refused: map[string]bool{},
-		cutShort: map[string]bool{}, crowdedOut: map[string]bool{}, dying: map[string]bool{}, violations: map[string]bool{},
+		cutShort: map[string]bool{}, crowdedOut: map[string]bool{}, starved: map[string]bool{}, dying: map[string]bool{},
+		violations: map[string]bool{},
 	}
 }
 
@@ -159,6 +162,9 @@ func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 		}
 	case greedy && ended:
 		c.killed[pod.Name] = true
+	case g.UUID == gatedCard && strings.Contains(ending(pod), "out of memory"):
+		c.starved[pod.Name] = true
+		c.violate(fmt.Sprintf("%s kept to its share and was refused memory, on the card with the gate: %s", pod.Name, ending(pod)))
 	case ended || !greedy && pod.Status.Phase == corev1.PodFailed:
 		c.violate(fmt.Sprintf("%s kept to its share and was ended: %s", pod.Name, ending(pod)))
 	case greedy || !c.ran[pod.Name]:
@@ -229,7 +235,7 @@ func (c *checker) awaitVerdicts() {
 }
 
 func (c *checker) String() string {
-	return fmt.Sprintf("%d pods ran. On the card with the gate, %d greedy ones were refused. On the other, %d were killed, "+
+	return fmt.Sprintf("%d pods ran. On the card with the gate, %d greedy ones were refused, and %d compliant ones. On the other, %d were killed, "+
 		"and %d pods were refused memory during an overrun. %d starts were cut short by the kubelet's death; %d violations in %d looks",
-		len(c.ran), len(c.refused), len(c.killed), len(c.crowdedOut), len(c.cutShort), len(c.violations), c.looks)
+		len(c.ran), len(c.refused), len(c.starved), len(c.killed), len(c.crowdedOut), len(c.cutShort), len(c.violations), c.looks)
 }

@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -80,6 +81,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 	harness.Must(t, harness.Cluster.AwaitReady(t.Context(), sandbox.Webhook, sandbox.Scheduler, sandbox.Agent))
 	checker.awaitVerdicts()
 	expectNoBookingLeft(t, namespace)
+	expectNoGateLeft(t)
 	t.Logf("faults: %v; %s", caused, checker)
 }
 
@@ -89,6 +91,35 @@ func expectNoBookingLeft(t *testing.T, namespace string) {
 	all := harness.Pod(namespace, "all-cards", "2")
 	harness.Eventually(t, "admission", func(ctx context.Context) error { return harness.Cluster.Client.Create(ctx, all) })
 	harness.AwaitPod(t, all, "running on both cards", harness.Running)
+}
+
+// expectNoGateLeft waits for each gate that has served a container to go. One whose container was
+// deleted before it started may wait for minutes more.
+func expectNoGateLeft(t *testing.T) {
+	harness.Eventually(t, "the gates to go with their containers", func(context.Context) error {
+		if left := slices.DeleteFunc(gates(), func(g gate) bool { return !g.Attached }); len(left) > 0 {
+			return fmt.Errorf("there are %+v", left)
+		}
+		return nil
+	})
+}
+
+// gate is the part of a gate's status that the soak reads.
+type gate struct {
+	PID      int
+	PodUID   string
+	Attached bool
+}
+
+func gates() (all []gate) {
+	files, _ := filepath.Glob(harness.Cluster.HostPath("/run/gpuslice-gate-*/status.json"))
+	for _, file := range files {
+		var g gate
+		if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &g) == nil {
+			all = append(all, g)
+		}
+	}
+	return all
 }
 
 // killContainers leaves the restart to the kubelet.
@@ -118,15 +149,10 @@ func killContainers(component sandbox.Component, container string) func(context.
 // killGates kills the process that answers for each gated container. Their standbys take over.
 func killGates(ctx context.Context, pause time.Duration) error {
 	time.Sleep(pause)
-	files, err := filepath.Glob(harness.Cluster.HostPath("/run/gpuslice-gate-*/status.json"))
-	result := errors.Join(errors.New("no gate is running"), err)
-	for _, file := range files {
-		var status struct{ PID int }
-		if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &status) != nil {
-			continue
-		}
+	result := errors.New("no gate is running")
+	for _, g := range gates() {
 		const script = `grep -qx gpuslice-gate "/proc/$0/comm" && kill -KILL "$0"`
-		if _, err := harness.Cluster.Exec(ctx, "sh", "-c", script, strconv.Itoa(status.PID)); err == nil {
+		if _, err := harness.Cluster.Exec(ctx, "sh", "-c", script, strconv.Itoa(g.PID)); err == nil {
 			result = nil
 		}
 	}
