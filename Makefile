@@ -26,7 +26,7 @@ E2E = go test $(RACE) -count=1 -p=1 -timeout=60m
 LEFT_OUT = @[ "$$(id -u)" = 0 ] || echo "Left out without root: each test that starts a pod, so hand-over, enforcement, installation, the soak and Spark's jobs."
 BENCH = go test -run='^$$' -timeout=60m
 
-.PHONY: help demo test test-unit test-e2e test-cgroup-v2 e2e-spark soak bench bench-admission bench-packing bench-scheduling bench-agent hwcheck
+.PHONY: help demo test test-unit test-e2e test-cgroup-v2 e2e-spark soak bench bench-admission bench-packing bench-scheduling bench-agent bench-gate hwcheck
 .PHONY: sandbox build dist push generate verify lint vet bin/sandbox
 
 help: ## List the targets
@@ -56,7 +56,7 @@ e2e-spark: ## Run real Spark, with and without its operator
 soak: ## Churn pods through FAULTS faults, from SEED
 	$(E2E) -v ./e2e/soak -faults=$(FAULTS) -seed=$(SEED)
 
-bench: bench-admission bench-packing bench-scheduling bench-agent ## Run the four benchmarks below
+bench: bench-admission bench-packing bench-scheduling bench-agent bench-gate ## Run the five benchmarks below
 
 # GOGC is the chart's.
 bench-admission: ## Time the webhook's handler, and creating a pod
@@ -73,6 +73,9 @@ bench-scheduling: ## Measure the scheduler and the extender on a real control pl
 
 bench-agent: ## Measure the node agent's cost, its shares and its kills (needs root)
 	$(BENCH) ./e2e/bench/agent -bench=. -benchtime=1x
+
+bench-gate: ## Measure what the gate adds to a call, and its memory and CPU time (needs root)
+	$(BENCH) ./e2e/gate -bench=. -benchtime=1x
 
 hwcheck: ## Try the agent's code on this machine's real GPU (needs root)
 	go build -o bin/ ./nodeagent/hwcheck

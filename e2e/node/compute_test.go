@@ -84,6 +84,9 @@ func awaitPercent(t *testing.T, want map[*corev1.Pod]float64) {
 				return fmt.Errorf("%s got %.1f%%, want %v%%", pod.Name, got, percent)
 			}
 		}
+		for pod := range want {
+			t.Logf("%s got %.1f%%", pod.Name, observe.Percent(from, to, pod.Name))
+		}
 		return nil
 	})
 }
