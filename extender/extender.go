@@ -80,6 +80,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	}
 	defer s.unsettled.ShutDown()
 	s.reflectors = s.newReflectors(gpuslice)
+	s.quotasUnknown.Store(true)
 	if err := ctrlmetrics.Registry.Register(s.metrics); err != nil {
 		return fmt.Errorf("registering metrics: %w", err)
 	}
@@ -102,6 +103,8 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		mgr.AddReadyzCheck("watches", func(*http.Request) error { return s.synced() }),
 		mgr.Add(&manager.Server{Name: "scheduler", Server: s.httpServer(), Listener: listener, ShutdownTimeout: new(5 * time.Second)}),
 		mgr.Add(manager.RunnableFunc(s.run)),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { s.watchQuotas(ctx, gpuslice); return nil })),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { s.reportQuotas(ctx, gpuslice); return nil })),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { s.monitorAgents(ctx, gpuslice, options.Namespace); return nil })),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { s.evictFromLostCards(ctx, options.LostCardTimeout); return nil })),
 	); err != nil {

@@ -102,6 +102,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 			models[card.Model] = sum
 		}
 	}
+	m.server.collectQuotas(gauge)
 	gauge(leaderDesc, oneIf(m.server.fence.term.Load().active()))
 	gauge(waitingDesc, float64(m.server.allocator.Waiting()))
 	gauge(holdsDesc, holds)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/goccy/go-json"
@@ -38,10 +39,12 @@ const (
 type server struct {
 	client     kubernetes.Interface
 	reflectors []*cache.Reflector
-	ledger     *ledger.Ledger
-	evaluator  *placement.Evaluator
-	allocator  *allocator.Allocator
-	fence      *fence
+	// quotasUnknown is set until the GPUQuotas are listed, or the cluster is found to lack the kind.
+	quotasUnknown atomic.Bool
+	ledger        *ledger.Ledger
+	evaluator     *placement.Evaluator
+	allocator     *allocator.Allocator
+	fence         *fence
 	// unsettled holds the reservations whose Binding has an unknown outcome.
 	unsettled workqueue.TypedRateLimitingInterface[*ledger.Assumption]
 	metrics   *metrics
@@ -99,6 +102,9 @@ func (s *server) httpServer() *http.Server {
 
 // synced returns nil once the watches have filled the ledger.
 func (s *server) synced() error {
+	if s.quotasUnknown.Load() {
+		return errors.New("the extender has not yet listed " + quotaResource)
+	}
 	for _, r := range s.reflectors {
 		if r.LastSyncResourceVersion() == "" {
 			return fmt.Errorf("the extender has not yet listed %s", r.Name())

@@ -48,6 +48,11 @@ func (s *server) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (ext
 	if err != nil {
 		return extenderv1.ExtenderFilterResult{Error: err.Error()}, nil
 	}
+	// A refusal would make the pod Unschedulable, for which autoscalers buy nodes. After an
+	// error the scheduler gives another reason, preempts nothing, and tries again within its backoff.
+	if excess := s.allocator.PastQuota(pod); excess != nil {
+		return extenderv1.ExtenderFilterResult{Error: excess.String()}, nil
+	}
 	choice := s.allocator.Hold(pod, *args.NodeNames)
 	if n, confirmed := s.allocator.Confirm(pod, *args.NodeNames); confirmed {
 		// The scheduler does not wait for the evictions.

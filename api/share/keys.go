@@ -64,6 +64,9 @@ const (
 	ProfileSpread = "gpuslice-spread"
 )
 
+// ReasonOverQuota takes the place of Unschedulable in the PodScheduled condition of a pod that is past a GPUQuota.
+const ReasonOverQuota = "OverGPUQuota"
+
 // Pod conditions that the node agent sets. Each is a warning while it is true.
 const (
 	// ConditionMemoryExceeded records the last process that passed the memory limit.

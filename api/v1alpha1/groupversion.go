@@ -1,4 +1,4 @@
-// Package v1alpha1 holds the kinds of the gpuslice.dev API group: GPUPolicy,
+// Package v1alpha1 holds the kinds of the gpuslice.dev API group: GPUPolicy and GPUQuota,
 // which admins write, and GPUNode, which the node agent publishes.
 //
 // +kubebuilder:object:generate=true

@@ -85,6 +85,11 @@ var (
 			"host-local": "plugins/ipam/host-local",
 		},
 	}
+	Kueue = Tool{
+		Name: "kueue", Version: "0.17.8",
+		Module: "sigs.k8s.io/kueue", BuildTime: "6 CPU-minutes",
+		Programs: map[string]string{"kueue": "cmd/kueue"},
+	}
 	ControllerGen = Tool{
 		Name: "controller-gen", Version: "0.23.0", VersionArgs: []string{"--version"},
 		Module: "sigs.k8s.io/controller-tools", BuildTime: "2 CPU-minutes",

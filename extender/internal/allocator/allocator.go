@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
+	"github.com/gpuslice/gpuslice/extender/internal/pack"
 	"github.com/gpuslice/gpuslice/extender/internal/placement"
 )
 
@@ -38,6 +39,8 @@ type Allocator struct {
 	searched uint64
 	// spared holds when the eviction of each pod was refused.
 	spared map[types.UID]time.Time
+	// limits holds those of each namespace, as the waiters were last offered them.
+	limits map[string][]pack.Limit
 }
 
 // New returns an Allocator that commits to the given ledger.
@@ -104,6 +107,7 @@ func (a *Allocator) observe(pod *ledger.Pod) {
 func (a *Allocator) Hold(pod *ledger.Pod, names []string) (result placement.Result) {
 	for range maxAttempts {
 		snapshot := a.ledger.Snapshot()
+		pod = a.withinQuota(snapshot, pod)
 		if result = a.evaluator.Filter(snapshot, pod, names); result.Best == nil {
 			// A preemptor is refused until its victims have left, and keeps its room meanwhile.
 			if hold := a.ledger.Assumed(pod.UID); hold != nil && len(hold.Victims) == 0 {
@@ -133,7 +137,8 @@ func (a *Allocator) Reserve(pod *ledger.Pod, node string) (*ledger.Assumption, e
 		if err != nil {
 			return nil, err
 		}
-		reservation, err := a.evaluator.Place(latest, a.ledger.Snapshot().Node(node))
+		snapshot := a.ledger.Snapshot()
+		reservation, err := a.evaluator.Place(within(latest, snapshot.Limits(latest.Namespace, latest)), snapshot.Node(node))
 		if err != nil {
 			return nil, err
 		}

@@ -12,12 +12,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 )
 
 const modelCardMiB = 1000
 
-var modelNodes = []string{"a", "b"}
+var (
+	modelNodes = []string{"a", "b"}
+	modelOf    = map[string]string{"a": t4, "b": a100}
+)
 
 // world is an API server, a network that delays and loses Bindings, and an extender that restarts.
 type world struct {
@@ -34,6 +38,10 @@ type world struct {
 	// watched is the number of changes that the extender's watch has shown.
 	watched int
 	fences  bool
+	// quotas are the cluster's, and the pods are spread over their namespaces.
+	quotas []*v1alpha1.GPUQuota
+	// invariant is checked after each write.
+	invariant func() error
 }
 
 type change struct {
@@ -47,8 +55,9 @@ type binding struct {
 	sender *fixture
 }
 
-func newWorld(t *testing.T, seed uint64, fences bool) *world {
-	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), live: map[types.UID]*corev1.Pod{}, fences: fences}
+func newWorld(t *testing.T, seed uint64, fences bool, quotas ...*v1alpha1.GPUQuota) *world {
+	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), live: map[types.UID]*corev1.Pod{}, fences: fences, quotas: quotas}
+	w.invariant = w.noCardIsOverbooked
 	w.restart()
 	return w
 }
@@ -74,6 +83,9 @@ func (w *world) create() {
 		Name:  "main",
 		Share: share.Share{Cards: 1 + w.random.IntN(4)/3, MemoryMiB: 100 * (2 + w.random.Int64N(6)), Compute: must(share.NewFraction(w.random.Int64N(7), 10))},
 	}}}))
+	if len(w.quotas) > 0 {
+		pod.Namespace = w.quotas[w.random.IntN(len(w.quotas))].Namespace
+	}
 	w.live[pod.UID] = pod
 	w.write(pod.UID, false, unchanged)
 }
@@ -168,9 +180,17 @@ func (w *world) restart() {
 	}
 	w.extender, w.watched = newFixture(w.t), 0
 	for _, name := range modelNodes {
-		w.extender.addNode(name, modelCardMiB, modelCardMiB)
+		w.extender.addNodeOf(modelOf[name], name, modelCardMiB, modelCardMiB)
 	}
-	if w.relist(); !w.fences {
+	// The quotas may be listed before the pods or after.
+	early := len(w.quotas) > 0 && w.random.IntN(2) == 0
+	if early {
+		w.extender.setQuotas(w.quotas...)
+	}
+	if w.relist(); !early {
+		w.extender.setQuotas(w.quotas...)
+	}
+	if !w.fences {
 		w.watch(len(w.history))
 	}
 	w.watch(int(inherited.Latest()) - w.watched)
@@ -199,6 +219,9 @@ func (w *world) writeBack(fallible bool) {
 }
 
 func (w *world) filter(pod *ledger.Pod) {
+	if w.extender.PastQuota(pod) != nil {
+		return
+	}
 	w.extender.Hold(pod, modelNodes)
 	if n, confirmed := w.extender.Confirm(pod, modelNodes); confirmed {
 		for _, victim := range n.Hold.Victims {
@@ -248,17 +271,24 @@ func (w *world) booked() map[string]share.Use {
 	return booked
 }
 
-// run returns an error if a card is ever overbooked.
+func (w *world) noCardIsOverbooked() error {
+	for uuid, use := range w.booked() {
+		if use.MemoryMiB > modelCardMiB || use.ComputeMilli > share.WholeCompute {
+			return fmt.Errorf("card %s holds %+v", uuid, use)
+		}
+	}
+	return nil
+}
+
+// run returns an error if the invariant is ever broken.
 func (w *world) run(steps int) error {
 	for step := range steps {
 		before := len(w.history)
 		if w.step(); len(w.history) == before {
 			continue
 		}
-		for uuid, use := range w.booked() {
-			if use.MemoryMiB > modelCardMiB || use.ComputeMilli > share.WholeCompute {
-				return fmt.Errorf("at step %d card %s holds %+v", step, uuid, use)
-			}
+		if err := w.invariant(); err != nil {
+			return fmt.Errorf("at step %d %w", step, err)
 		}
 	}
 	return nil

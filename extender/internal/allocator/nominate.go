@@ -77,6 +77,7 @@ func (a *Allocator) due(snapshot *ledger.Snapshot) (pods []*ledger.Pod, freed []
 			freed = append(freed, n.Name)
 		}
 	}
+	a.noteEasedQuotas(snapshot)
 	now := a.clock.Now()
 	for _, w := range a.waiters {
 		mayFit := w.refused && (len(freed) > 0 || w.sampled || w.searchAll)
@@ -84,10 +85,13 @@ func (a *Allocator) due(snapshot *ledger.Snapshot) (pods []*ledger.Pod, freed []
 			pods = append(pods, w.pod)
 		}
 	}
-	slices.SortFunc(pods, func(p, q *ledger.Pod) int {
-		return cmp.Or(cmp.Compare(q.Priority, p.Priority), p.Constraints.Created.Compare(q.Constraints.Created), cmp.Compare(p.UID, q.UID))
-	})
+	slices.SortFunc(pods, queueOrder)
 	return pods, freed, since
+}
+
+// queueOrder puts waiting pods of higher priority first, and then the older.
+func queueOrder(p, q *ledger.Pod) int {
+	return cmp.Or(cmp.Compare(q.Priority, p.Priority), p.Constraints.Created.Compare(q.Constraints.Created), cmp.Compare(p.UID, q.UID))
 }
 
 // rewind has the next round offer the freed nodes again, for the pods that this one did not reach.
@@ -109,6 +113,7 @@ type decision struct {
 
 // decide returns what to do for a waiter that has no hold. It changes nothing.
 func (a *Allocator) decide(w waiter, s *ledger.Snapshot, freed []string) (d decision) {
+	w.pod = a.withinQuota(s, w.pod)
 	wake, names := Nomination{Kind: Wake, Pod: w.pod}, slices.Values(freed)
 	if w.sampled || w.searchAll {
 		names = s.Names

@@ -26,7 +26,7 @@ func (a *Allocator) Preempt(pod *ledger.Pod, proposed placement.Victims) (placem
 		return proposed, nil
 	}
 	snapshot := a.ledger.Snapshot()
-	if a.roomIsComing(snapshot, pod) {
+	if pod = a.withinQuota(snapshot, pod); a.roomIsComing(snapshot, pod) {
 		return placement.Victims{}, nil
 	}
 	plan := a.evaluator.FindVictims(snapshot, pod, proposed, a.sparedPods())
@@ -89,7 +89,7 @@ func (a *Allocator) Confirm(pod *ledger.Pod, offered []string) (Nomination, bool
 	snapshot := a.ledger.Snapshot()
 	var confirmed *ledger.Assumption
 	if victims, valid := a.evaluator.Recheck(snapshot, hold); valid && slices.Contains(offered, hold.Node) {
-		confirmed = a.newHold(pod, snapshot.Node(hold.Node), victims)
+		confirmed = a.newHold(a.withinQuota(snapshot, pod), snapshot.Node(hold.Node), victims)
 	}
 	if confirmed == nil || a.ledger.Assume(confirmed) != nil {
 		a.ledger.Forget(hold)

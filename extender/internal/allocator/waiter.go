@@ -34,6 +34,9 @@ type waiter struct {
 	// The scheduler knows by itself when to retry the others. refusals counts this extender's.
 	refused  bool
 	refusals int
+	// pastQuota marks a pod that was past a quota at its last try. refusalsNoted is for noteEasedQuotas.
+	pastQuota     bool
+	refusalsNoted int
 	// sampled marks a pod that was just refused on a sample of the nodes, searchAll one that
 	// may fit on a node where nothing has changed, and retry one that is to be woken in any case.
 	sampled, searchAll, retry bool
@@ -116,7 +119,7 @@ func (a *Allocator) updateWaiter(pod *ledger.Pod) {
 			a.ledger.ForgetHold(pod.UID)
 		}
 		w.pod = pod
-	case w == nil && pod.Constraints.Unschedulable:
+	case w == nil && pod.Constraints.Reason != "":
 		a.waiters[pod.UID] = newWaiter(pod)
 	}
 }

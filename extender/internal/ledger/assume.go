@@ -51,7 +51,7 @@ func NewAssumption(pod *Pod, n *NodeInfo, placement pack.Placement, victims []*P
 
 // Assume commits an assumption in place of the pod's hold, if it still fits. It ends the holds of
 // lower priority that are in the way.
-// This check is what keeps a card from being overbooked by a decision on an old snapshot.
+// This check is what keeps a card from being overbooked, and a quota from being passed, by a decision on an old snapshot.
 func (l *Ledger) Assume(a *Assumption) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -60,7 +60,7 @@ func (l *Ledger) Assume(a *Assumption) error {
 		return err
 	}
 	// A reservation for a version that has passed would never be ended by the watch.
-	if a.Reserved && latest.Version != a.Pod.Version {
+	if a.Reserved && latest.Version != a.Pod.Version || !l.withinQuota(a) {
 		return ErrStale
 	}
 	if n := l.node(a.Node); !a.fits(n, nil) {

@@ -22,8 +22,8 @@ type Constraints struct {
 	hasShare, warnOnly bool
 	// Spread marks a pod of the spreading profile.
 	Spread bool
-	// Unschedulable is set once the scheduler has tried the pod and found no node.
-	Unschedulable bool
+	// Reason is that of the PodScheduled condition once the scheduler has tried the pod and failed, and empty before.
+	Reason        string
 	MayPreempt    bool
 	NominatedNode string
 	Created       time.Time
@@ -42,12 +42,10 @@ type Constraints struct {
 func newConstraints(pod *corev1.Pod, requests corev1.ResourceList, limits *share.Limits, limitsErr error) *Constraints {
 	spec := &pod.Spec
 	c := &Constraints{
-		hasShare: limits != nil,
-		warnOnly: limits != nil && limits.Enforcement.Memory == v1alpha1.MemoryWarn,
-		Spread:   spec.SchedulerName == share.ProfileSpread,
-		Unschedulable: slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable
-		}),
+		hasShare:       limits != nil,
+		warnOnly:       limits != nil && limits.Enforcement.Memory == v1alpha1.MemoryWarn,
+		Spread:         spec.SchedulerName == share.ProfileSpread,
+		Reason:         pendingReason(pod),
 		MayPreempt:     spec.PreemptionPolicy == nil || *spec.PreemptionPolicy != corev1.PreemptNever,
 		NominatedNode:  pod.Status.NominatedNodeName,
 		Created:        pod.CreationTimestamp.Time,
@@ -68,6 +66,15 @@ func newConstraints(pod *corev1.Pod, requests corev1.ResourceList, limits *share
 			limits.ExcessAnnotationBytes(pod.Annotations))
 	}
 	return c
+}
+
+func pendingReason(pod *corev1.Pod) string {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Reason != corev1.PodReasonSchedulingGated {
+			return c.Reason
+		}
+	}
+	return ""
 }
 
 func prefers(a *corev1.Affinity) bool {

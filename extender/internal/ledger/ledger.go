@@ -17,6 +17,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpuslice/gpuslice/extender/internal/pack"
 )
 
 // Ledger is safe for concurrent use. It keeps the records that it is given,
@@ -39,7 +41,7 @@ func New() *Ledger {
 	return &Ledger{
 		pods:    map[types.UID]*Pod{},
 		assumed: map[types.UID]*Assumption{},
-		base:    Snapshot{budgets: map[string][]*Budget{}, namespaces: map[string]*Namespace{}},
+		base:    Snapshot{budgets: map[string][]*Budget{}, namespaces: map[string]*Namespace{}, kinds: map[pack.Kind]int{}},
 		edited:  map[string]*NodeInfo{},
 	}
 }

@@ -45,6 +45,8 @@ type Pod struct {
 	unreadable bool
 	cardLostAt int64
 	requests   resources
+	// mostOfACard is what a quota counts for each of the pod's cards whose size is unknown.
+	mostOfACard pack.Cards
 	// Booked is what a bound pod holds.
 	Booked []share.Grant
 	// labels are kept as one string, which takes a fraction of a map's memory and is shared by replicas.
@@ -73,6 +75,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 	}
 	p.requests[podCount] = 1
 	p.Demand = pack.NewDemand(limits, &pod.Spec, p.requests.host())
+	p.mostOfACard = p.Demand.MostOfACard()
 	if !p.Bound() {
 		p.Constraints = newConstraints(pod, requests, limits, err)
 		return p

@@ -1,6 +1,10 @@
 package ledger
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/gpuslice/gpuslice/extender/internal/pack"
+)
 
 // chunkSize is the number of nodes in a chunk. A change to a node copies only its chunk.
 const chunkSize = 64
@@ -17,13 +21,21 @@ type Snapshot struct {
 	// budgets is by namespace.
 	budgets    map[string][]*Budget
 	namespaces map[string]*Namespace
+	// accounts is by namespace, and kinds counts the installed cards.
+	accounts map[string]*Account
+	kinds    map[pack.Kind]int
 }
 
 // Snapshot returns the current state. It shares with the last snapshot every chunk in which no node has changed.
 func (l *Ledger) Snapshot() *Snapshot {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.snapshot()
+}
+
+func (l *Ledger) snapshot() *Snapshot {
 	s := l.base
+	s.recount(&l.base, l.edited)
 	s.chunks = slices.Clone(s.chunks)
 	var added []*NodeInfo
 	var removed bool

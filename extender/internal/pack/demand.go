@@ -23,6 +23,9 @@ type Demand struct {
 	shape uint64
 	// models is equal for demands that accept the same models, and zero for those that accept all.
 	models uint64
+	// quota holds the limits that may keep the demand off a card, and quotaHash is zero if there are none.
+	quota     []Limit
+	quotaHash uint64
 }
 
 // request is one container's share.

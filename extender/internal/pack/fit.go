@@ -96,6 +96,14 @@ func (s *search) checkCeiling(c *request) Refusal {
 // fit chooses cards for the demand on the node, or says why there are none.
 // After a fit, s.peak and s.chosen describe it until the next call.
 func (s *search) fit(d *Demand, n *Node) Refusal {
+	refusal := s.findRoom(d, n)
+	if d.quota != nil && refusal.Cause >= NoMemory {
+		return s.blameQuota(refusal)
+	}
+	return refusal
+}
+
+func (s *search) findRoom(d *Demand, n *Node) Refusal {
 	s.demand, s.node, s.free = d, n, n.free
 	var refusal Refusal
 	if len(d.requests) == 1 && s.run() {

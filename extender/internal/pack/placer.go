@@ -64,7 +64,7 @@ func (p *Placer) Evaluate(d *Demand, n *Node) Evaluation {
 	}
 	// The hashes are uniform, so any mix that keeps them apart makes a key.
 	const oddMixer = 0x9e3779b97f4a7c15
-	key := n.state ^ (d.shape+p.epoch)*oddMixer
+	key := n.state ^ (d.shape+d.quotaHash+p.epoch)*oddMixer
 	entry := &p.memo[key%memoSize]
 	if entry.key != key {
 		*entry = memoEntry{key: key, evaluation: Evaluation{Refusal: p.search.fit(d, n)}}

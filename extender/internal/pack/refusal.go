@@ -31,6 +31,8 @@ const (
 	NoArrangement
 	// SearchLimit means that the search gave up after searchSteps.
 	SearchLimit
+	// OverQuota means that on these cards the namespace would pass a GPUQuota.
+	OverQuota
 
 	causes
 )
@@ -49,7 +51,7 @@ type Refusal struct {
 	need, have int64
 	// excessMiB is the most by which a card that was considered is overbooked.
 	excessMiB int64
-	// withheld is Card.Withheld, for that cause.
+	// withheld is Card.Withheld for that cause, and the whole reason for OverQuota.
 	withheld string
 }
 
@@ -113,6 +115,8 @@ func (r Refusal) String() string {
 	case NoCompute:
 		return fmt.Sprintf("%s %g%% of compute free beside the memory (%s free is %g%%: %g%% short%s)",
 			none, float64(r.need)/10, nearest, float64(r.have)/10, float64(short)/10, kept)
+	case OverQuota:
+		return r.withheld
 	case NoArrangement:
 		return "each container's share fits alone but the cards cannot hold them all"
 	default:

@@ -20,6 +20,7 @@ const searchSteps = 5000
 type search struct {
 	strategy    strategy
 	eligibility eligibility
+	counted     map[[2]string]bool
 
 	demand *Demand
 	node   *Node
@@ -131,7 +132,7 @@ func (s *search) choose(at int, options []option, count int, takenMiB int64) boo
 			return false
 		}
 		s.peak[o.card], s.chosen = o.after, append(s.chosen, *o)
-		if s.choose(at, options[i+1:], count-1, takenMiB+o.use.MemoryMiB) {
+		if (s.demand.quota == nil || s.withinQuota()) && s.choose(at, options[i+1:], count-1, takenMiB+o.use.MemoryMiB) {
 			return true
 		}
 		s.peak[o.card], s.chosen = o.before, s.chosen[:len(s.chosen)-1]

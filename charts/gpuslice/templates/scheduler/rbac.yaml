@@ -16,8 +16,11 @@ metadata:
     {{- include "gpuslice.labels" $component | nindent 4 }}
 rules:
 - apiGroups: [gpuslice.dev]
-  resources: [gpunodes]
+  resources: [gpunodes, gpuquotas]
   verbs: [list, watch]
+- apiGroups: [gpuslice.dev]
+  resources: [gpuquotas/status]
+  verbs: [update]
 # To mark a node whose agent is silent.
 - apiGroups: [gpuslice.dev]
   resources: [gpunodes/status]

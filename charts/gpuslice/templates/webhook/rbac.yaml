@@ -52,7 +52,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name
 subjects:
 - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
 ---
-# Whoever can view, edit or administer a namespace can read its policies. None of them can write one.
+# Whoever can view, edit or administer a namespace can read its policies and quotas. None of them can write one.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -61,4 +61,4 @@ metadata:
     {{- include "gpuslice.labels" $component | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [gpuslice.dev], resources: [gpupolicies], verbs: [get, list, watch]}
+- {apiGroups: [gpuslice.dev], resources: [gpupolicies, gpuquotas], verbs: [get, list, watch]}
