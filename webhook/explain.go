@@ -105,7 +105,11 @@ func (in *input) explain(object *manifest.Object, kinds map[schema.GroupKind]adm
 		return Explanation{}, err
 	}
 	e.Before = request.Object
-	return e.Explanation, e.admit(admit.Pod{}, request)
+	// The template's warnings stand for the pod's, which here lacks the owner that its controller would give it.
+	warnings := e.Warnings
+	err = e.admit(admit.Pod{}, request)
+	e.Warnings = warnings
+	return e.Explanation, err
 }
 
 // jsonKey matches a key that could be a resource's or an annotation's.

@@ -24,6 +24,14 @@ const (
 	ContainerAnnotation = "gpuslice.dev/container"
 	// ModelsAnnotation lists the card models that the pod accepts.
 	ModelsAnnotation = "gpuslice.dev/models"
+	// ExcludeModelsAnnotation lists the card models that the pod must not get.
+	ExcludeModelsAnnotation = "gpuslice.dev/exclude-models"
+	// PreferModelsAnnotation lists the card models that the pod gets if they have room, the best first.
+	PreferModelsAnnotation = "gpuslice.dev/prefer-models"
+	// SameCardAnnotation puts all of the pod's shares on one card when its value is "true".
+	SameCardAnnotation = "gpuslice.dev/same-card"
+	// CardAntiAffinityAnnotation holds an AntiAffinity.
+	CardAntiAffinityAnnotation = "gpuslice.dev/card-anti-affinity"
 )
 
 // Pod annotations that gpuslice writes.

@@ -9,11 +9,29 @@ type Limits struct {
 	Containers []ContainerLimits `json:"containers"`
 	// Models lists the card models that the pod accepts. Empty accepts all.
 	Models []string `json:"models,omitempty"`
+	// ExcludeModels lists those that it does not accept, even if they are among Models.
+	ExcludeModels []string `json:"excludeModels,omitempty"`
+	// PreferModels lists those that it prefers, the best first: its own, and then its policy's.
+	PreferModels []string `json:"preferModels,omitempty"`
+	// SameCard puts all of the containers on one card.
+	SameCard bool `json:"sameCard,omitempty"`
+	// CardAntiAffinity is empty if the pod may share a card with any other.
+	CardAntiAffinity AntiAffinity `json:"cardAntiAffinity,omitempty"`
 	// Ceiling is the part of the policy that can be checked only against a card.
 	Ceiling Ceiling `json:"ceiling,omitzero"`
 	// Enforcement is what happens past a share. An empty field means its default.
 	Enforcement v1alpha1.Enforcement `json:"enforcement,omitzero"`
 }
+
+// AntiAffinity says how firmly a pod keeps off the cards of the other pods of its controller.
+type AntiAffinity string
+
+const (
+	// AntiAffinityRequired makes the pod wait for a card that holds none of them.
+	AntiAffinityRequired AntiAffinity = "required"
+	// AntiAffinityPreferred gives the pod the card with the fewest of them, among those that have room.
+	AntiAffinityPreferred AntiAffinity = "preferred"
+)
 
 // ContainerLimits is one container's share.
 type ContainerLimits struct {
@@ -30,6 +48,8 @@ type Ceiling struct {
 	// Models lists the card models that policy allows. A card must match both
 	// this list and the pod's own.
 	Models []string `json:"models,omitempty"`
+	// ExcludeModels lists the card models that policy rules out.
+	ExcludeModels []string `json:"excludeModels,omitempty"`
 }
 
 // LimitsOf reads the Limits among a pod's annotations. It returns nil if there are none.
@@ -52,7 +72,13 @@ func (l Limits) Share(container string) (Share, bool) {
 
 // AcceptsModel reports whether both the pod and its policy accept a card's product name.
 func (l Limits) AcceptsModel(product string) bool {
-	return MatchesModel(l.Models, product) && MatchesModel(l.Ceiling.Models, product)
+	return MatchesModel(l.Models, product) && MatchesModel(l.Ceiling.Models, product) && !l.ExcludesModel(product)
+}
+
+// ExcludesModel reports whether the pod or its policy rules out a card's product name.
+func (l Limits) ExcludesModel(product string) bool {
+	excludes := func(models []string) bool { return len(models) > 0 && MatchesModel(models, product) }
+	return excludes(l.ExcludeModels) || excludes(l.Ceiling.ExcludeModels)
 }
 
 func (l Limits) validate() error {

@@ -176,6 +176,20 @@ type Placement struct {
 	// +kubebuilder:validation:items:MinLength=1
 	// +kubebuilder:validation:items:MaxLength=64
 	Models []string `json:"models,omitzero"`
+	// ExcludeModels lists the card models that shares must not use, beside those that a pod excludes.
+	// +optional
+	// +listType=set
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=64
+	ExcludeModels []string `json:"excludeModels,omitzero"`
+	// PreferModels lists the card models that shares get if they have room, the best first. A pod's own preferences come before these.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=64
+	PreferModels []string `json:"preferModels,omitzero"`
 	// Tolerations are added to the pod's own.
 	// +optional
 	// +listType=atomic

@@ -444,6 +444,16 @@ func (in *Placement) DeepCopyInto(out *Placement) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.ExcludeModels != nil {
+		in, out := &in.ExcludeModels, &out.ExcludeModels
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
+	if in.PreferModels != nil {
+		in, out := &in.PreferModels, &out.PreferModels
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.Tolerations != nil {
 		in, out := &in.Tolerations, &out.Tolerations
 		*out = make([]corev1.Toleration, len(*in))

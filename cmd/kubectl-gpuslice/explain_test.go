@@ -95,7 +95,7 @@ func TestExplainOutcomes(t *testing.T) {
 		"an unlisted group": {stdin: "{apiVersion: sparkoperator.hpe.com/v1beta2, kind: SparkApplication}", stdout: "unchanged", stderr: "spark.groups does not list sparkoperator.hpe.com"},
 		"another GPU kind":  {stdin: "{apiVersion: batch.volcano.sh/v1alpha1, kind: Job, a: {volcano.sh/vgpu-number: 1}}", stdout: "unchanged", stderr: "it names volcano.sh/vgpu-number"},
 		"an owner's queue":  {stdin: explainedPolicy + edit(explainedJob, "nightly", "a, labels: {kai.scheduler/queue: a}", 1), stdout: "+", stderr: "kai.scheduler/queue is meant for another system"},
-		"a negated model":   {stdin: explainedPolicy[:len(explainedPolicy)-4] + `  placement: {models: ["!T4"]}`, code: 1, stderr: "cannot be negated"},
+		"a negated model":   {stdin: explainedPolicy[:len(explainedPolicy)-4] + `  placement: {models: ["!T4"]}`, code: 1, stderr: "placement.excludeModels"},
 		"a LimitRange":      {stdin: explainedRange + edit(explainedPolicy, "  share:", "  sidecars: [{name: main, limits: {cpu: 1}}]\n  share:", 1) + explainedJob, stdout: "cpu: 10m\n"},
 		"a pasted List":     {stdin: "{apiVersion: v1, kind: LIST, items: []}", stdout: "unchanged", stderr: "a list has the kind List"},
 		"nothing":           {stdin: "# empty\n", code: 2, stderr: "no object"},

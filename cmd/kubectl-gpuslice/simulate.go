@@ -36,7 +36,8 @@ Pods arrive in file order, get one try and never leave.
 
 Columns of --nodes: sn, cpu_milli, memory_mib, gpu; optional: model, gpu_memory_mib
 Columns of --pods:  name, cpu_milli, memory_mib, num_gpu, gpu_milli (thousandths of
-                    each card); optional: gpu_spec (models, split by |), gpu_memory_mib`,
+                    each card); optional: gpu_memory_mib; gpu_spec, exclude_models,
+                    prefer_models (models, split by |); controller, card_anti_affinity`,
 		Example: "  kubectl gpuslice simulate --nodes nodes.csv --pods pods.csv --compare best-fit --plot allocation.svg",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return plainError(o.run(cmd.Context())) },

@@ -107,6 +107,16 @@ spec:
                 description: Placement steers pods that ask for a GPU. Other pods
                   are left alone.
                 properties:
+                  excludeModels:
+                    description: ExcludeModels lists the card models that shares must
+                      not use, beside those that a pod excludes.
+                    items:
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: set
                   models:
                     description: 'Models lists the card models that shares may use,
                       by whole word: A10 is not A100.'
@@ -315,6 +325,17 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                     type: object
+                  preferModels:
+                    description: PreferModels lists the card models that shares get
+                      if they have room, the best first. A pod's own preferences come
+                      before these.
+                    items:
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: atomic
                   profile:
                     description: Profile is the scheduler profile of share pods that
                       name neither of the two.

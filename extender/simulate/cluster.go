@@ -26,6 +26,7 @@ type Cluster struct {
 	// unsized names a node whose cards have no stated size, if there is one.
 	unsized          string
 	capacity, booked share.Use
+	siblings         siblings
 }
 
 // Placement is where a pod went. The zero value is a refusal.
@@ -35,8 +36,9 @@ type Placement struct {
 	// Cards holds the indexes of the pod's cards on that node.
 	Cards []int
 
-	at     int
-	booked pack.Placement
+	at         int
+	booked     pack.Placement
+	controller string
 }
 
 // NewCluster returns an empty cluster that places pods by the named strategy:
@@ -46,7 +48,7 @@ func NewCluster(nodes []Node, strategy string) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{placer: placer}
+	c := &Cluster{placer: placer, siblings: siblings{}}
 	byName := func(a, b Node) int { return strings.Compare(a.Name, b.Name) }
 	for _, n := range slices.SortedStableFunc(slices.Values(nodes), byName) {
 		if err := n.validate(); err != nil {
@@ -83,22 +85,24 @@ func (c *Cluster) Place(pod Pod) (Placement, error) {
 	}
 	c.placer.Observe(d)
 	c.placer.Refresh(slices.Values(c.nodes))
-	best := c.placer.Best(d, c.nodes)
+	nodes := c.nodesFor(pod)
+	best := c.placer.Best(d, nodes)
 	if best < 0 {
 		return Placement{}, nil
 	}
-	booked, refusal := c.placer.Place(d, c.nodes[best])
+	booked, refusal := c.placer.Place(d, nodes[best])
 	if refusal.Refused() {
 		return Placement{}, nil
 	}
 	c.nodes[best] = c.nodes[best].With(booked)
-	p := Placement{Node: c.names[best], at: best, booked: booked}
+	p := Placement{Node: c.names[best], at: best, booked: booked, controller: pod.Controller}
 	for i, use := range booked.Booked {
 		if use != (share.Use{}) {
 			p.Cards = append(p.Cards, i)
 			c.booked = c.booked.Plus(use)
 		}
 	}
+	c.countSibling(p, 1)
 	return p, nil
 }
 
@@ -121,7 +125,10 @@ func (c *Cluster) demand(pod Pod) (*pack.Demand, error) {
 	if s.MemoryMiB == 0 {
 		s.MemoryFraction = part
 	}
-	limits := share.Limits{Containers: []share.ContainerLimits{{Name: "main", Share: s}}, Models: pod.Models}
+	limits := share.Limits{
+		Containers: []share.ContainerLimits{{Name: "main", Share: s}},
+		Models:     pod.Models, ExcludeModels: pod.ExcludeModels, PreferModels: pod.PreferModels, CardAntiAffinity: pod.CardAntiAffinity,
+	}
 	return pack.NewDemand(&limits, nil, host), nil
 }
 
@@ -131,6 +138,7 @@ func (c *Cluster) Remove(p Placement) {
 		return
 	}
 	c.nodes[p.at] = c.nodes[p.at].Without(p.booked)
+	c.countSibling(p, -1)
 	for _, use := range p.booked.Booked {
 		c.booked.MemoryMiB -= use.MemoryMiB
 		c.booked.ComputeMilli -= use.ComputeMilli

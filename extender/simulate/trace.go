@@ -10,18 +10,26 @@ import (
 	"github.com/gpuslice/gpuslice/api/share"
 )
 
-// The columns of the two files, as in Alibaba's cluster-trace-gpu-v2023. The last is our own.
+// The columns of the two files, as in Alibaba's cluster-trace-gpu-v2023.
 const (
-	columnNodeName   = "sn"
-	columnNodeCards  = "gpu"
-	columnModel      = "model"
-	columnPodName    = "name"
-	columnPodCards   = "num_gpu"
-	columnGPUMilli   = "gpu_milli"
-	columnModels     = "gpu_spec"
-	columnCPU        = "cpu_milli"
-	columnMemory     = "memory_mib"
-	columnCardMemory = "gpu_memory_mib"
+	columnNodeName  = "sn"
+	columnNodeCards = "gpu"
+	columnModel     = "model"
+	columnPodName   = "name"
+	columnPodCards  = "num_gpu"
+	columnGPUMilli  = "gpu_milli"
+	columnModels    = "gpu_spec"
+	columnCPU       = "cpu_milli"
+	columnMemory    = "memory_mib"
+)
+
+// The columns that are our own.
+const (
+	columnCardMemory    = "gpu_memory_mib"
+	columnExcludeModels = "exclude_models"
+	columnPreferModels  = "prefer_models"
+	columnController    = "controller"
+	columnAntiAffinity  = "card_anti_affinity"
 )
 
 // maxAmount is far above any node's millicores or MiB, and keeps their sums inside an int64.
@@ -59,6 +67,12 @@ type Pod struct {
 	CardMemoryMiB int64
 	// Models lists the card models that the pod accepts. Empty accepts all.
 	Models []string
+	// ExcludeModels lists those that it must not get, and PreferModels those that it prefers, the best first.
+	ExcludeModels, PreferModels []string
+	// Controller is any name that the replicas of one workload have in common.
+	Controller string
+	// CardAntiAffinity keeps the pod off the cards of its Controller's other pods.
+	CardAntiAffinity share.AntiAffinity
 }
 
 // ReadNodes reads a CSV file with the columns sn, cpu_milli, memory_mib, gpu
@@ -84,29 +98,44 @@ func ReadNodes(file io.Reader) ([]Node, error) {
 }
 
 // ReadPods reads a CSV file with the columns name, cpu_milli, memory_mib,
-// num_gpu, gpu_milli and, if wanted, gpu_spec (models, split by "|") and
-// gpu_memory_mib. The error names each bad row by its line.
+// num_gpu, gpu_milli and, if wanted, gpu_memory_mib, gpu_spec, exclude_models and prefer_models
+// (models, split by "|"), controller and card_anti_affinity. The error names each bad row by its line.
 func ReadPods(file io.Reader) ([]Pod, error) {
 	required := []string{columnPodName, columnCPU, columnMemory, columnPodCards, columnGPUMilli}
-	return readTable(file, required, []string{columnModels, columnCardMemory}, maxPods, func(r *row) (Pod, error) {
+	optional := []string{columnCardMemory, columnModels, columnExcludeModels, columnPreferModels, columnController, columnAntiAffinity}
+	return readTable(file, required, optional, maxPods, func(r *row) (Pod, error) {
 		p := Pod{
-			Name:          r.text(columnPodName),
-			CPUMilli:      r.number(columnCPU),
-			MemoryMiB:     r.number(columnMemory),
-			Cards:         int(r.number(columnPodCards)),
-			GPUMilli:      r.optionalNumber(columnGPUMilli),
-			CardMemoryMiB: r.optionalNumber(columnCardMemory),
-		}
-		for model := range strings.SplitSeq(r.text(columnModels), "|") {
-			if model = strings.TrimSpace(model); model != "" {
-				p.Models = append(p.Models, model)
-			}
-			if len(p.Models) > maxModels {
-				return p, fmt.Errorf("%s has more than the limit of %d models: list fewer", columnModels, maxModels)
-			}
+			Name:             r.text(columnPodName),
+			CPUMilli:         r.number(columnCPU),
+			MemoryMiB:        r.number(columnMemory),
+			Cards:            int(r.number(columnPodCards)),
+			GPUMilli:         r.optionalNumber(columnGPUMilli),
+			CardMemoryMiB:    r.optionalNumber(columnCardMemory),
+			Models:           r.models(columnModels),
+			ExcludeModels:    r.models(columnExcludeModels),
+			PreferModels:     r.models(columnPreferModels),
+			Controller:       r.text(columnController),
+			CardAntiAffinity: share.AntiAffinity(strings.ToLower(r.text(columnAntiAffinity))),
 		}
 		return p, p.validate()
 	})
+}
+
+// models reads a list of models. A model matches by its words alone, so "!T4" would mean a T4, and "T4,A10" no card.
+func (r *row) models(column string) (models []string) {
+	if cell := r.text(column); strings.ContainsAny(cell, "!~<>,;") && r.err == nil {
+		r.err = fmt.Errorf("%s is %.40q: want plain names split by |, and those to avoid in %s", column, cell, columnExcludeModels)
+	}
+	for model := range strings.SplitSeq(r.text(column), "|") {
+		if model = strings.TrimSpace(model); model != "" {
+			models = append(models, model)
+		}
+		if len(models) > maxModels {
+			r.err = cmp.Or(r.err, fmt.Errorf("%s has more than the limit of %d models: list fewer", column, maxModels))
+			return nil
+		}
+	}
+	return models
 }
 
 func (n Node) validate() error {
@@ -130,6 +159,10 @@ func (p Pod) validate() error {
 		return fmt.Errorf("%s is 0 but the pod asks for a share: set it to the number of cards", columnPodCards)
 	case p.Cards > 0 && !asksForShare:
 		return fmt.Errorf("%s is %d but the pod asks for nothing of them: set %s, to 1000 for whole cards", columnPodCards, p.Cards, columnGPUMilli)
+	case p.CardAntiAffinity != "" && p.CardAntiAffinity != share.AntiAffinityRequired && p.CardAntiAffinity != share.AntiAffinityPreferred:
+		return fmt.Errorf("%s is %.40q: want %s, %s or nothing", columnAntiAffinity, p.CardAntiAffinity, share.AntiAffinityRequired, share.AntiAffinityPreferred)
+	case p.CardAntiAffinity != "" && p.Controller == "":
+		return fmt.Errorf("%s is set but %s is empty: give the pods that must keep apart one name there", columnAntiAffinity, columnController)
 	}
 	return cmp.Or(
 		inRange(columnCPU, p.CPUMilli, maxAmount),

@@ -68,6 +68,9 @@ func TestBadPodsAreNamedByLine(t *testing.T) {
 		"commas for a header": {strings.Repeat(",", 2<<20), "line 1: the row is longer than the limit"},
 		"a row of many lines": {podHeader + strings.Repeat("\"\n\",", 1<<19), "line 2: the row is longer than the limit"},
 		"endless models":      {podHeader + "a,1,1,1,1," + strings.Repeat("T4|", 65), "limit of 64 models"},
+		"a negated model":     {podHeader + "a,1,1,1,1,!T4", "those to avoid in exclude_models"},
+		"an unknown rule":     {"card_anti_affinity," + podHeader + "true,a,1,1,1,1", "want required, preferred or nothing"},
+		"a rule for nobody":   {"card_anti_affinity," + podHeader + "Required,a,1,1,1,1", "controller is empty"},
 		"endless bad rows":    {podHeader + strings.Repeat("a\n", 100), "stopped after 20 bad rows"},
 	} {
 		t.Run(name, func(t *testing.T) {

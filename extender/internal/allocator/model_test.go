@@ -40,6 +40,8 @@ type world struct {
 	fences  bool
 	// quotas are the cluster's, and the pods are spread over their namespaces.
 	quotas []*v1alpha1.GPUQuota
+	// variants are applied to new pods, one to each.
+	variants []option
 	// invariant is checked after each write.
 	invariant func() error
 }
@@ -85,6 +87,9 @@ func (w *world) create() {
 	}}}))
 	if len(w.quotas) > 0 {
 		pod.Namespace = w.quotas[w.random.IntN(len(w.quotas))].Namespace
+	}
+	if len(w.variants) > 0 {
+		w.variants[w.random.IntN(len(w.variants))](pod)
 	}
 	w.live[pod.UID] = pod
 	w.write(pod.UID, false, unchanged)

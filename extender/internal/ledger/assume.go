@@ -91,8 +91,9 @@ func (a *Assumption) fits(n *NodeInfo, outranked []*Pod) bool {
 	if n.Inventory != a.inventory || a.Reserved && len(a.Victims) > 0 {
 		return false
 	}
-	cards := n.ViewFor(a.Pod, slices.Concat(a.Victims, outranked)).Cards()
-	return !slices.ContainsFunc(a.booked, func(g share.Grant) bool {
+	absent := slices.Concat(a.Victims, outranked)
+	cards := n.ViewFor(a.Pod, absent).Cards()
+	return !a.besideSibling(n, absent) && !slices.ContainsFunc(a.booked, func(g share.Grant) bool {
 		free := cards[cardIndex(cards, g.UUID)].Free()
 		return g.MemoryMiB > free.MemoryMiB || g.ComputeMilli > free.ComputeMilli
 	})

@@ -109,7 +109,7 @@ func (l *Ledger) setPod(pod *Pod) {
 	if old := l.pods[pod.UID]; old != nil && old.location() != "" {
 		n := l.edit(old.location())
 		n.removePod(old)
-		if old.location() != pod.location() || old.requests != pod.requests {
+		if old.location() != pod.location() || old.requests != pod.requests || old.controller != pod.controller {
 			l.markFreed(n)
 		}
 	}

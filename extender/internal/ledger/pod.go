@@ -51,6 +51,8 @@ type Pod struct {
 	Booked []share.Grant
 	// labels are kept as one string, which takes a fraction of a map's memory and is shared by replicas.
 	labels unique.Handle[string]
+	// controller is kept only for a share pod.
+	controller controller
 	// Demand and Constraints are nil for the ledger's bound pods.
 	Demand      *pack.Demand
 	Constraints *Constraints
@@ -72,6 +74,9 @@ func NewPod(pod *corev1.Pod) *Pod {
 		AntiAffinity:   hasAntiAffinity(pod.Spec.Affinity),
 		requests:       resourcesOf(requests),
 		labels:         unique.Make(labels.Set(pod.Labels).String()),
+	}
+	if limits != nil {
+		p.controller = controllerOf(pod)
 	}
 	p.requests[podCount] = 1
 	p.Demand = pack.NewDemand(limits, &pod.Spec, p.requests.host())

@@ -21,8 +21,10 @@ type Demand struct {
 	least share.Use
 	// shape is equal for demands that differ only in their containers' names.
 	shape uint64
-	// models is equal for demands that accept the same models, and zero for those that accept all.
+	// models is equal for demands that accept and prefer the same models, and zero for those to which all are alike.
 	models uint64
+	// selective marks a demand that prefers some cards, or rules some out by who else is on them.
+	selective bool
 	// quota holds the limits that may keep the demand off a card, and quotaHash is zero if there are none.
 	quota     []Limit
 	quotaHash uint64
@@ -61,10 +63,16 @@ func NewDemand(limits *share.Limits, spec *corev1.PodSpec, host Host) *Demand {
 	d.requests = orderRequests(d.limits.Containers, inits)
 
 	h := newHash()
-	if len(d.limits.Models)+len(d.limits.Ceiling.Models) > 0 {
-		writeStrings(&h, d.limits.Models...)
-		writeStrings(&h, d.limits.Ceiling.Models...)
+	l := &d.limits
+	if lists := [][]string{l.Models, l.Ceiling.Models, l.ExcludeModels, l.Ceiling.ExcludeModels, l.PreferModels}; len(slices.Concat(lists...)) > 0 {
+		for _, models := range lists {
+			writeStrings(&h, models...)
+		}
 		d.models = h.Sum64()
+	}
+	if d.selective = l.SameCard || l.CardAntiAffinity != "" || len(l.PreferModels) > 0; d.selective {
+		maphash.WriteComparable(&h, l.SameCard)
+		maphash.WriteComparable(&h, l.CardAntiAffinity)
 	}
 	maphash.WriteComparable(&h, d.host)
 	maphash.WriteComparable(&h, d.limits.Ceiling.MemoryMiB)

@@ -8,10 +8,18 @@ const maxModelAnswers = 4096
 // eligibility says which cards a demand can use at all. It remembers which models
 // each demand accepts, since matching a name allocates.
 type eligibility struct {
-	answers map[modelKey]bool
+	answers map[modelKey]modelMatch
 	// A node's cards are nearly always of one model, so the last answer is the next.
 	last       modelKey
-	lastAnswer bool
+	lastAnswer modelMatch
+}
+
+// modelMatch is what a demand makes of one model of card.
+type modelMatch struct {
+	// cause is Fits if the demand accepts the model.
+	cause Cause
+	// penalty counts the models that it prefers to this one.
+	penalty Penalty
 }
 
 type modelKey struct {
@@ -23,9 +31,9 @@ type modelKey struct {
 // left it, with the amounts needed and available.
 func (s *eligibility) obstacle(d *Demand, card *Card, use share.Use) (cause Cause, need, have int64) {
 	ceiling := &d.limits.Ceiling
-	switch {
-	case !s.accepts(d, card.Model):
-		return WrongModel, 0, 0
+	switch model := s.match(d, card.Model); {
+	case model.cause != Fits:
+		return model.cause, 0, 0
 	case card.Withheld != "":
 		return Withheld, 0, 0
 	case ceiling.MemoryMiB > 0 && use.MemoryMiB > ceiling.MemoryMiB:
@@ -42,22 +50,38 @@ func (s *eligibility) obstacle(d *Demand, card *Card, use share.Use) (cause Caus
 	return Fits, 0, 0
 }
 
-func (s *eligibility) accepts(d *Demand, model string) bool {
+func (s *eligibility) match(d *Demand, model string) modelMatch {
 	key := modelKey{models: d.models, model: model}
 	switch {
 	case d.models == 0:
-		return true
+		return modelMatch{}
 	case key == s.last:
 		return s.lastAnswer
 	}
-	accepted, known := s.answers[key]
+	answer, known := s.answers[key]
 	if !known {
 		if s.answers == nil || len(s.answers) >= maxModelAnswers {
-			s.answers = map[modelKey]bool{}
+			s.answers = map[modelKey]modelMatch{}
 		}
-		accepted = d.limits.AcceptsModel(model)
-		s.answers[key] = accepted
+		answer = matchModel(&d.limits, model)
+		s.answers[key] = answer
 	}
-	s.last, s.lastAnswer = key, accepted
-	return accepted
+	s.last, s.lastAnswer = key, answer
+	return answer
+}
+
+func matchModel(l *share.Limits, product string) (m modelMatch) {
+	switch {
+	case l.ExcludesModel(product):
+		m.cause = ExcludedModel
+	case !l.AcceptsModel(product):
+		m.cause = WrongModel
+	}
+	for _, model := range l.PreferModels {
+		if share.MatchesModel([]string{model}, product) {
+			break
+		}
+		m.penalty++
+	}
+	return m
 }

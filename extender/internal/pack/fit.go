@@ -104,7 +104,7 @@ func (s *search) fit(d *Demand, n *Node) Refusal {
 }
 
 func (s *search) findRoom(d *Demand, n *Node) Refusal {
-	s.demand, s.node, s.free = d, n, n.free
+	s.demand, s.node, s.free, s.siblings = d, n, n.free, n.siblings
 	var refusal Refusal
 	if len(d.requests) == 1 && s.run() {
 		return refusal
@@ -125,10 +125,7 @@ func (s *search) findRoom(d *Demand, n *Node) Refusal {
 		if s.run() {
 			return refusal
 		}
-		refusal.Cause = NoArrangement
-		if s.steps > searchSteps {
-			refusal.Cause = SearchLimit
-		}
+		refusal.Cause = s.arrangementCause()
 	}
 	refusal.Resolvable = s.fitsOnceEmpty()
 	return refusal
@@ -142,5 +139,5 @@ func (s *search) fitsOnceEmpty() bool {
 		s.emptied = append(s.emptied, card.Free())
 	}
 	s.free = s.emptied
-	return s.run()
+	return s.runWithoutSiblings()
 }

@@ -46,6 +46,8 @@ type Node struct {
 	measured bool
 	// uniform is true if the cards differ only in their names, bookings and distances.
 	uniform bool
+	// siblings is nil but in a node from WithSiblings.
+	siblings []int
 	// state is equal for nodes that differ only in the names of their cards.
 	state uint64
 }

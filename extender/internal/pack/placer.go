@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 
@@ -18,10 +19,17 @@ type Placer struct {
 // Evaluation is a node's answer to a demand: a refusal, or else a score.
 type Evaluation struct {
 	Refusal
+	// Penalty decides between nodes before Score does.
+	Penalty Penalty
 	// Score is higher for a better node. Scores compare only between the
 	// evaluations on one demand. Break ties in a fixed order, such as by node
 	// name: random ties scatter pods over equal nodes.
 	Score float64
+}
+
+// Compare is positive if e is of the better node, and zero for equals. Neither may be a refusal.
+func (e Evaluation) Compare(other Evaluation) int {
+	return cmp.Or(cmp.Compare(other.Penalty, e.Penalty), cmp.Compare(e.Score, other.Score))
 }
 
 // Placement is the cards that a pod gets on one node.
@@ -69,6 +77,7 @@ func (p *Placer) Evaluate(d *Demand, n *Node) Evaluation {
 	if entry.key != key {
 		*entry = memoEntry{key: key, evaluation: Evaluation{Refusal: p.search.fit(d, n)}}
 		if !entry.evaluation.Refused() {
+			entry.evaluation.Penalty = p.search.penalty()
 			entry.evaluation.Score = p.search.strategy.nodeScore(n, d, p.search.peak)
 		}
 	}
@@ -81,15 +90,15 @@ func (p *Placer) Evaluate(d *Demand, n *Node) Evaluation {
 func (p *Placer) Best(d *Demand, nodes []*Node) int {
 	// A node in the state of an earlier one cannot win.
 	var seen [256]uint64
-	best, bestScore := -1, 0.0
+	best, top := -1, Evaluation{}
 	for i, n := range nodes {
 		slot := &seen[n.state%uint64(len(seen))]
 		if *slot == n.state || !n.mayFit(d) || !n.Hosts(d) {
 			continue
 		}
 		*slot = n.state
-		if v := p.Evaluate(d, n); !v.Refused() && (best < 0 || v.Score > bestScore) {
-			best, bestScore = i, v.Score
+		if v := p.Evaluate(d, n); !v.Refused() && (best < 0 || v.Compare(top) > 0) {
+			best, top = i, v
 		}
 	}
 	return best

@@ -31,6 +31,15 @@ func randomNode(r *rand.Rand, most int) *Node {
 	return node(cards...)
 }
 
+// withRandomSiblings returns the node as the pod sees it.
+func withRandomSiblings(r *rand.Rand, p pod, n *Node) *Node {
+	counts := make([]int, len(n.cards))
+	for i := 0; p.limits.CardAntiAffinity != "" && i < len(counts); i++ {
+		counts[i] = oneOf(r, 0, 0, 1, 2)
+	}
+	return n.WithSiblings(counts)
+}
+
 func randomPod(r *rand.Rand) pod {
 	randomShare := func() share.Share {
 		s := oneOf(r, percent(25), percent(40), percent(100), mib(200), mib(300), mib(700),
@@ -44,7 +53,11 @@ func randomPod(r *rand.Rand) pod {
 	for range 1 + r.IntN(2) {
 		p = p.apps(randomShare())
 	}
-	return oneOf(r, p, p, p, p.models("T4"),
+	p = oneOf(r, p, p, p.apart(share.AntiAffinityRequired), p.apart(share.AntiAffinityPreferred), p.preferring("A10"))
+	if !slices.ContainsFunc(p.limits.Containers, func(c share.ContainerLimits) bool { return c.Cards > 1 }) {
+		p = oneOf(r, p, p.onOneCard())
+	}
+	return oneOf(r, p, p, p, p.models("T4"), p.excluding("T4"),
 		p.ceiling(share.Ceiling{MemoryMiB: 1000}), p.ceiling(share.Ceiling{MemoryFraction: fraction(1, 2)}))
 }
 
@@ -78,6 +91,13 @@ func flaw(p pod, n *Node, a share.Allocation) string {
 		if sum := card.Booked.Plus(use); sum.MemoryMiB+card.ForeignMiB > card.UsableMiB || sum.ComputeMilli > share.WholeCompute {
 			return "a card is overbooked"
 		}
+		if n.siblings != nil && p.limits.CardAntiAffinity == share.AntiAffinityRequired &&
+			n.siblings[slices.IndexFunc(n.cards, func(c Card) bool { return c.UUID == uuid })] > 0 {
+			return "a card holds a sibling"
+		}
+	}
+	if p.limits.SameCard && len(a.Booked(&p.spec)) > 1 {
+		return "the containers are on several cards"
 	}
 	return ""
 }
@@ -117,6 +137,7 @@ func TestAFitIsFoundExactlyWhenOneExists(t *testing.T) {
 	r, placer, outcomes := rand.New(rand.NewPCG(1, 1)), newPlacer(t, BestFit), map[Cause]int{}
 	for range 3000 {
 		p, n := randomPod(r), randomNode(r, 4)
+		n = withRandomSiblings(r, p, n)
 		got := placer.Check(p.demand(), n)
 		outcomes[got.Cause]++
 		if fits := anyFit(p, n, nil); fits == got.Refused() {
@@ -143,7 +164,7 @@ func TestNoPlacementOverbooksACard(t *testing.T) {
 			}
 			for range 1000 {
 				p, at := randomPod(r), r.IntN(len(nodes))
-				d, n := p.demand(), nodes[at]
+				d, n := p.demand(), withRandomSiblings(r, p, nodes[at])
 				placer.Observe(d)
 				placer.Refresh(slices.Values(nodes))
 				if got, want := placer.Best(d, nodes), choice(placer, d, nodes); got != want {
@@ -154,7 +175,7 @@ func TestNoPlacementOverbooksACard(t *testing.T) {
 					t.Fatalf("Evaluate gives %q with the score %v, and Place gives %q", v, v.Score, refusal)
 				}
 				if refusal.Refused() {
-					nodes[at] = oneOf(r, n, randomNode(r, 8))
+					nodes[at] = oneOf(r, nodes[at], randomNode(r, 8))
 					continue
 				}
 				if flaw := flaw(p, n, got.Allocation); flaw != "" {

@@ -13,6 +13,8 @@ const (
 	TooFewCards
 	// WrongModel means that the pod or its policy does not accept the cards.
 	WrongModel
+	// ExcludedModel means that the pod or its policy rules the cards out by name.
+	ExcludedModel
 	// Withheld means that the cards take no new share.
 	Withheld
 	// OverCeiling means that on these cards the share passes the policy's maximum.
@@ -27,6 +29,10 @@ const (
 	NoMemory
 	// NoCompute means that other shares hold the compute.
 	NoCompute
+	// BesideSibling means that only required card anti-affinity is in the way.
+	BesideSibling
+	// NoSameCard means that each container fits alone, but no one card holds them all, as the pod requires.
+	NoSameCard
 	// NoArrangement means that each container fits alone, but not all together.
 	NoArrangement
 	// SearchLimit means that the search gave up after searchSteps.
@@ -96,6 +102,8 @@ func (r Refusal) String() string {
 		return fmt.Sprintf("node has fewer than %d cards", r.cards)
 	case WrongModel:
 		return none + " an accepted model"
+	case ExcludedModel:
+		return "exclude-models of the pod or its policy rules out the cards' model"
 	case Withheld:
 		return "cards are " + r.withheld
 	case OverCeiling:
@@ -117,6 +125,10 @@ func (r Refusal) String() string {
 			none, float64(r.need)/10, nearest, float64(r.have)/10, float64(short)/10, kept)
 	case OverQuota:
 		return r.withheld
+	case BesideSibling:
+		return "card-anti-affinity is required and the cards with room hold another pod of the same controller"
+	case NoSameCard:
+		return "same-card is set and no one card has room for all of the containers' shares"
 	case NoArrangement:
 		return "each container's share fits alone but the cards cannot hold them all"
 	default:

@@ -25,6 +25,8 @@ type search struct {
 	demand *Demand
 	node   *Node
 	free   []share.Use
+	// siblings is the node's, or nil while they are taken to have left.
+	siblings []int
 	// steps counts those of this run, and allSteps those of every run.
 	steps, allSteps int
 
@@ -49,8 +51,9 @@ type option struct {
 	before, after share.Use
 	// growth orders the cards of an init container, which is best put where
 	// the pod holds room anyway. It is zero for other containers.
-	growth int64
-	score  float64
+	growth  int64
+	penalty Penalty
+	score   float64
 }
 
 func (s *search) run() bool {
@@ -73,10 +76,12 @@ func (s *search) place(at int) bool {
 	options := s.options[start:]
 	if len(options) >= c.Cards {
 		slices.SortStableFunc(options, func(a, b option) int {
-			return cmp.Or(cmp.Compare(a.growth, b.growth), cmp.Compare(b.score, a.score))
+			return cmp.Or(cmp.Compare(a.growth, b.growth), cmp.Compare(a.penalty, b.penalty), cmp.Compare(b.score, a.score))
 		})
-		if s.node.measured && c.Cards > 1 && len(options) > c.Cards && !c.transient {
-			s.closestFirst(options, c.Cards)
+		if s.node.measured && c.Cards > 1 && !c.transient {
+			if best := equallyPreferred(options); len(best) > c.Cards {
+				s.closestFirst(best, c.Cards)
+			}
 		}
 		if s.choose(at, options, c.Cards, 0) {
 			return true
@@ -99,6 +104,12 @@ func (s *search) pushOptions(c *request) {
 			continue
 		}
 		o := option{card: i, use: use, before: s.peak[i], after: after}
+		if s.demand.selective {
+			var allowed bool
+			if o.penalty, allowed = s.affinity(i); !allowed {
+				continue
+			}
+		}
 		if c.Cards == 1 && s.repeats(s.options[start:], &o) {
 			continue
 		}
@@ -145,7 +156,8 @@ func (s *search) choose(at int, options []option, count int, takenMiB int64) boo
 func (s *search) repeats(earlier []option, o *option) bool {
 	for i := range earlier {
 		e := &earlier[i]
-		if s.free[e.card] == s.free[o.card] && e.before == o.before && kindOf(s.node.representative(e.card)) == kindOf(s.node.representative(o.card)) {
+		if s.free[e.card] == s.free[o.card] && e.before == o.before && e.penalty == o.penalty &&
+			kindOf(s.node.representative(e.card)) == kindOf(s.node.representative(o.card)) {
 			return true
 		}
 	}

@@ -12,10 +12,10 @@ import (
 // choice returns the index of the node that a placer prefers.
 func choice(p *Placer, d *Demand, nodes []*Node) int {
 	p.Refresh(slices.Values(nodes))
-	best, bestScore := -1, 0.0
+	best, top := -1, Evaluation{}
 	for i, n := range nodes {
-		if v := p.Evaluate(d, n); !v.Refused() && (best < 0 || v.Score > bestScore) {
-			best, bestScore = i, v.Score
+		if v := p.Evaluate(d, n); !v.Refused() && (best < 0 || v.Compare(top) > 0) {
+			best, top = i, v
 		}
 	}
 	return best

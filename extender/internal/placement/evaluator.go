@@ -71,6 +71,8 @@ func (e *Evaluator) view(pod *ledger.Pod, n *ledger.NodeInfo, victims []*ledger.
 		view = n.ViewFor(pod, victims)
 	}
 	var drained *pack.Node
+	var leaving []*ledger.Pod
+	var planned []*ledger.Assumption
 	for _, nominee := range n.Nominees {
 		// Of two pods of equal priority that are nominated to one node, the first to be scheduled
 		// wins. Neither counts on the other's victims.
@@ -80,11 +82,14 @@ func (e *Evaluator) view(pod *ledger.Pod, n *ledger.NodeInfo, victims []*ledger.
 			continue
 		}
 		if drained == nil {
+			leaving = append(slices.DeleteFunc(slices.Clone(n.Pods), func(p *ledger.Pod) bool { return !p.Terminating }), pod)
 			drained = n.Without(func(p *ledger.Pod) bool { return p.Terminating || p.Is(pod) })
 		}
-		if placement, refusal := e.placer(nominee).Place(nominee.Demand, drained); !refusal.Refused() {
+		offered := drained.WithSiblings(n.Siblings(nominee, leaving, planned))
+		if placement, refusal := e.placer(nominee).Place(nominee.Demand, offered); !refusal.Refused() {
 			drained, view = drained.With(placement), view.Keeping(placement)
+			planned = append(planned, ledger.NewAssumption(nominee, n, placement, nil))
 		}
 	}
-	return view
+	return view.WithSiblings(n.Siblings(pod, victims, planned))
 }

@@ -29,9 +29,9 @@ type Result struct {
 
 // scoredNode is a node on which a pod fits.
 type scoredNode struct {
-	node     *ledger.NodeInfo
-	affinity int64
-	score    float64
+	node       *ledger.NodeInfo
+	affinity   int64
+	evaluation pack.Evaluation
 }
 
 // beats is a total order, since random ties would scatter pods over equal nodes.
@@ -39,7 +39,7 @@ func (s scoredNode) beats(other scoredNode) bool {
 	if other.node == nil {
 		return true
 	}
-	order := cmp.Or(cmp.Compare(s.affinity, other.affinity), cmp.Compare(s.score, other.score))
+	order := cmp.Or(cmp.Compare(s.affinity, other.affinity), s.evaluation.Compare(other.evaluation))
 	return order > 0 || order == 0 && s.node.Name < other.node.Name
 }
 
@@ -78,7 +78,7 @@ func choose(s *ledger.Snapshot, pod *ledger.Pod, names []string, evaluate evalua
 		}
 		feasible = append(feasible, name)
 		hasPreferences = hasPreferences || n.Node != nil && n.Node.PreferNoSchedule
-		if scored := (scoredNode{node: n, affinity: affinity(n.Node), score: evaluation.Score}); scored.beats(best) {
+		if scored := (scoredNode{node: n, affinity: affinity(n.Node), evaluation: evaluation}); scored.beats(best) {
 			best = scored
 		}
 	}
@@ -132,11 +132,13 @@ func (e *Evaluator) Score(s *ledger.Snapshot, pod *ledger.Pod, names []string) e
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	list, evaluations := make(extenderv1.HostPriorityList, len(names)), make([]pack.Evaluation, len(names))
+	for i, name := range names {
+		list[i].Host, evaluations[i] = name, e.evaluate(pod, s.Node(name))
+	}
+	scoreByPenalty(evaluations)
 	worst, best := math.Inf(1), math.Inf(-1)
 	for i, name := range names {
-		n := s.Node(name)
-		list[i].Host, evaluations[i] = name, e.evaluate(pod, n)
-		if n.Assumes(pod.UID) {
+		if s.Node(name).Assumes(pod.UID) {
 			list[i].Score = top
 		} else if !evaluations[i].Refused() {
 			worst, best = min(worst, evaluations[i].Score), max(best, evaluations[i].Score)
@@ -148,6 +150,23 @@ func (e *Evaluator) Score(s *ledger.Snapshot, pod *ledger.Pod, names []string) e
 		}
 	}
 	return list
+}
+
+// scoreByPenalty replaces each score by the rank of its penalty, if those differ. The scheduler's scale has no room for both.
+func scoreByPenalty(evaluations []pack.Evaluation) {
+	var penalties []pack.Penalty
+	for _, evaluation := range evaluations {
+		if i, found := slices.BinarySearch(penalties, evaluation.Penalty); !found && !evaluation.Refused() {
+			penalties = slices.Insert(penalties, i, evaluation.Penalty)
+		}
+	}
+	if len(penalties) < 2 {
+		return
+	}
+	for i := range evaluations {
+		rank, _ := slices.BinarySearch(penalties, evaluations[i].Penalty)
+		evaluations[i].Score = -float64(rank)
+	}
 }
 
 // FindNode returns the best of the named nodes, bar the exceptions, that has room for a share pod,
@@ -164,7 +183,7 @@ func (e *Evaluator) FindNode(s *ledger.Snapshot, pod *ledger.Pod, names iter.Seq
 		}
 		view := e.view(pod, n, n.Outranked(pod))
 		if evaluation := e.placer(pod).Evaluate(pod.Demand, view); !evaluation.Refused() && view.Hosts(pod.Demand) {
-			if scored := (scoredNode{node: n, affinity: affinity(n.Node), score: evaluation.Score}); scored.beats(best) && matches(n.Node) {
+			if scored := (scoredNode{node: n, affinity: affinity(n.Node), evaluation: evaluation}); scored.beats(best) && matches(n.Node) {
 				best = scored
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
@@ -24,8 +25,10 @@ type dialect struct {
 	countsWholeCards bool
 	// memoryFractions is true if a part of the memory can be asked for apart from compute.
 	memoryFractions bool
-	// models is the annotation that lists card models.
-	models string
+	// sameCard is true if the system puts all of a pod's containers on one card.
+	sameCard bool
+	// models and excludeModels are the annotations that list the card models to use and to avoid.
+	models, excludeModels string
 	// nodePolicy and cardPolicy are the annotations that choose between "binpack" and "spread", at each level.
 	nodePolicy, cardPolicy string
 }
@@ -38,6 +41,7 @@ var dialects = []*dialect{{
 	countsWholeCards: true,
 	memoryFractions:  true,
 	models:           "nvidia.com/use-gputype",
+	excludeModels:    "nvidia.com/nouse-gputype",
 	nodePolicy:       "hami.io/node-scheduler-policy",
 	cardPolicy:       "hami.io/gpu-scheduler-policy",
 }, {
@@ -48,6 +52,7 @@ var dialects = []*dialect{{
 	name:      v1alpha1.DialectGPUShare,
 	resources: []corev1.ResourceName{aliyunMemory, aliyunCount},
 	translate: fromGPUShare,
+	sameCard:  true,
 }, {
 	name:            v1alpha1.DialectKAI,
 	scheduler:       "kai-scheduler",
@@ -62,7 +67,7 @@ func (d *dialect) cause(m *mutator) string {
 
 // readsSetting reports whether the dialect translates this annotation of a share pod.
 func (d *dialect) readsSetting(key string) bool {
-	return key != "" && (key == d.models || key == d.nodePolicy || key == d.cardPolicy)
+	return key != "" && (key == d.models || key == d.excludeModels || key == d.nodePolicy || key == d.cardPolicy)
 }
 
 // spreads reports whether the pod asks the dialect's scheduler to spread it, at either level.
@@ -172,16 +177,34 @@ func (m *mutator) removeTranslated() {
 // translateModels translates a share pod's card models.
 func (m *mutator) translateModels() {
 	for _, d := range m.dialects {
-		// The dialect skips an empty item, which gpuslice refuses.
-		models := strings.Join(slices.DeleteFunc(strings.Split(m.pod.Annotations[d.models], ","), func(model string) bool { return strings.TrimSpace(model) == "" }), ",")
-		if d.models == "" || models == "" {
-			continue
-		}
-		if ours, found := m.pod.Annotations[share.ModelsAnnotation]; !found {
-			m.setAnnotation(share.ModelsAnnotation, models, d.cause(m))
-			m.warn("%s now matches whole words: A10 no longer takes an A100", d.models)
-		} else if ours != models {
-			m.warn("annotation %s is ignored, as %s is set", d.models, share.ModelsAnnotation)
+		m.translateModelList(d, d.models, share.ModelsAnnotation, "takes")
+		m.translateModelList(d, d.excludeModels, share.ExcludeModelsAnnotation, "excludes")
+	}
+}
+
+func (m *mutator) translateModelList(d *dialect, from, to, verb string) {
+	// The dialect skips an empty item, which gpuslice refuses.
+	models := strings.Join(slices.DeleteFunc(strings.Split(m.pod.Annotations[from], ","), func(model string) bool { return strings.TrimSpace(model) == "" }), ",")
+	if from == "" || models == "" {
+		return
+	}
+	if ours, found := m.pod.Annotations[to]; !found {
+		m.setAnnotation(to, models, d.cause(m))
+		m.warn("%s now matches whole words: A10 no longer %s an A100", from, verb)
+	} else if ours != models {
+		m.warn("annotation %s is ignored, as %s is set", from, to)
+	}
+}
+
+// translateSameCard keeps a pod's shares on one card if they all come from a dialect whose system does.
+func (m *mutator) translateSameCard() {
+	if len(m.Limits.Containers) < 2 || metav1.HasAnnotation(m.pod.ObjectMeta, share.SameCardAnnotation) {
+		return
+	}
+	for _, d := range m.dialects {
+		fromElsewhere := func(c *container) bool { return c.requested.Cards > 0 && c.requested.cause != d.cause(m) }
+		if d.sameCard && !slices.ContainsFunc(m.containers, fromElsewhere) {
+			m.setAnnotation(share.SameCardAnnotation, "true", d.cause(m))
 		}
 	}
 }

@@ -76,7 +76,7 @@ func TestAResourceWrittenAsAnAnnotationOrALabelIsTold(t *testing.T) {
 }
 
 func TestAnUnreadGPUAnnotationIsTold(t *testing.T) {
-	forEach(t, `nvidia.com/nouse-gputype nvidia.com/numa-bind nvidia.com/vgpu-mode hami.io/anything-new volcano.sh/vgpu-mode volcano.sh/vgpu-memory
+	forEach(t, `nvidia.com/nouse-gpuuuid nvidia.com/numa-bind nvidia.com/vgpu-mode hami.io/anything-new volcano.sh/vgpu-mode volcano.sh/vgpu-memory
 		tencent.com/vcuda-core-limit gpu-memory-limit kai.scheduler/container.main.gpu-memory.portion.limit tensor-fusion.ai/tflops-limit
 		eks.tke.cloud.tencent.com/gpu-type example.com/gpu-memory`, func(key string) map[string]scenario {
 		return map[string]scenario{

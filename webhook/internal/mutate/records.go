@@ -101,6 +101,12 @@ func (m *mutator) writeLimits() {
 	if p := m.policy.Models; len(p.Value) > 0 {
 		m.change(p.Source, "limited the cards to the models %s", strings.Join(p.Value, ", "))
 	}
+	if p := m.policy.ExcludeModels; len(p.Value) > 0 {
+		m.change(p.Source, "excluded the models %s", strings.Join(p.Value, ", "))
+	}
+	if p := m.policy.PreferModels; len(p.Value) > 0 {
+		m.change(p.Source, "preferred the models %s", strings.Join(p.Value, ", "))
+	}
 	if p := m.policy.MemoryAction; p.IsSet() {
 		m.change(p.Source, "set the answer to too much memory to %s", p.Value)
 	}

@@ -11,7 +11,6 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	"github.com/gpuslice/gpuslice/api/share"
-	"github.com/gpuslice/gpuslice/webhook/internal/policy"
 )
 
 // exactPrefix and a container's name form an annotation's key. It holds a share that
@@ -39,11 +38,10 @@ func (m *mutator) writeShares() {
 	if len(limits.Containers) == 0 {
 		return
 	}
-	m.translateModels()
-	limits.Models = m.models()
-	limits.Ceiling = share.Ceiling{MemoryMiB: m.policy.MaxMemoryMiB.Value, MemoryFraction: m.policy.MaxFraction.Value, Models: m.policy.Models.Value}
+	limits.Ceiling = share.Ceiling{MemoryMiB: m.policy.MaxMemoryMiB.Value, MemoryFraction: m.policy.MaxFraction.Value}
 	limits.Enforcement.Memory, limits.Enforcement.Compute = m.policy.MemoryAction.Value, m.policy.ComputeAction.Value
 	m.Limits = &limits
+	m.chooseCards()
 }
 
 // resourcesOf returns a share's resources. There is always one, so that a
@@ -131,39 +129,6 @@ func (m *mutator) isRequestable(s share.Share) bool {
 	}
 	return s.MemoryMiB > 0 || s.MemoryFraction == s.Compute ||
 		slices.ContainsFunc(m.dialects, func(d *dialect) bool { return d.memoryFractions })
-}
-
-// models reads the card models that the pod accepts.
-func (m *mutator) models() []string {
-	text, found := m.pod.Annotations[share.ModelsAnnotation]
-	if !found {
-		return nil
-	}
-	const most = 32
-	models := strings.SplitN(text, ",", most+1)
-	for i, model := range models {
-		models[i] = strings.TrimSpace(model)
-	}
-	if len(models) > most || slices.ContainsFunc(models, func(model string) bool { return !policy.IsModel(model) }) {
-		m.refuse(m.annotationPath(share.ModelsAnnotation), text, `write 1 to %d models with commas between them, such as "A10,T4"`, most)
-		return nil
-	}
-	for _, model := range models {
-		if fix := policy.ModelOperator(model); fix != "" {
-			m.refuse(m.annotationPath(share.ModelsAnnotation), model, "%s", fix)
-		} else if strings.ContainsAny(model, "*?") {
-			m.warn("%s takes no wildcard: %s matches only a card whose name has these whole words", share.ModelsAnnotation, model)
-		}
-	}
-	allowed := m.policy.Models
-	if !slices.ContainsFunc(models, func(model string) bool {
-		return share.MatchesModel(allowed.Value, model) ||
-			slices.ContainsFunc(allowed.Value, func(other string) bool { return share.MatchesModel([]string{model}, other) })
-	}) {
-		m.warn("%s asks for %s, but %s allows only %s: the pod waits for a card that is both",
-			share.ModelsAnnotation, text, allowed.Source, strings.Join(allowed.Value, ","))
-	}
-	return models
 }
 
 func setResource(list *corev1.ResourceList, name corev1.ResourceName, quantity resource.Quantity) {

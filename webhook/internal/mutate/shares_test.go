@@ -155,7 +155,7 @@ func TestAModelServerIsWarnedOfTakingMoreThanItsShare(t *testing.T) {
 }
 
 func TestAModelWithAnOperatorIsRefused(t *testing.T) {
-	const exclude = "nvidia.com/gpu.product and the operator NotIn"
+	const exclude = "gpuslice.dev/exclude-models"
 	for models, refusal := range map[string]string{
 		"!T4": exclude, "A10, !T4": exclude, "-T4": exclude, "^T4": exclude, "not T4": exclude, "!=T4": exclude,
 		">=A100": "no order", "A100+": "no order", "A10|T4": "apart", "A10;T4": "apart", "A10 or T4": "apart", "A10/T4": "apart",

@@ -162,7 +162,7 @@ func fromGPUShare(m *mutator, c *container, nvidia cardCount) requestedShare {
 		m.refuse(a.at, memory.String(), "this is read as GiB; if it means MiB, ask for %s: %dMi", share.ResourceMemory, memory.value)
 	case memory.value > 0:
 		a.Share = share.Share{Cards: 1, MemoryMiB: memory.value << 10}
-		m.warn("%s is read as GiB and is now enforced, for each container apart, which may put them on different cards", aliyunMemory)
+		m.warn("%s is read as GiB and is now enforced, for each container apart", aliyunMemory)
 		m.warn("the ALIYUN_COM_GPU_MEM_* variables are not set: read %s or %s", memoryMiBEnv, memoryFractionEnv)
 	}
 	m.requireCount(a, nvidia)

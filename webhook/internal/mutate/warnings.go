@@ -9,10 +9,9 @@ import (
 )
 
 // requestAnnotations lists the annotations of our domain that users write.
-var requestAnnotations = []string{
-	share.GPUAnnotation, string(share.ResourceMemory), string(share.ResourceCompute), string(share.ResourceCards),
-	share.ContainerAnnotation, share.ModelsAnnotation,
-}
+var requestAnnotations = append([]string{
+	share.GPUAnnotation, string(share.ResourceMemory), string(share.ResourceCompute), string(share.ResourceCards), share.ContainerAnnotation,
+}, cardAnnotations...)
 
 // ShareKeys returns those keys of a map that have a meaning as a pod's share annotations.
 func ShareKeys(labelsOrAnnotations map[string]string) []string {
@@ -40,9 +39,11 @@ func (m *mutator) addWarnings() {
 
 func (m *mutator) warnWithShare() {
 	m.warnOfLostPolicies()
-	for _, model := range m.policy.Models.Value {
-		if fix := policy.ModelOperator(model); fix != "" {
-			m.warn("%s lists the model %s, and %s", m.policy.Models.Source, model, fix)
+	for _, models := range []policy.Setting[[]string]{m.policy.Models, m.policy.ExcludeModels, m.policy.PreferModels} {
+		for _, model := range models.Value {
+			if fix := policy.ModelOperator(model); fix != "" {
+				m.warn("%s lists the model %s, and %s", models.Source, model, fix)
+			}
 		}
 	}
 	if _, named := m.pod.Annotations[share.ContainerAnnotation]; named && !m.anyAnnotated() {

@@ -47,6 +47,8 @@ type Effective struct {
 	Profile           Setting[string]
 	ReplaceSchedulers Setting[[]string]
 	Models            Setting[[]string]
+	ExcludeModels     Setting[[]string]
+	PreferModels      Setting[[]string]
 	Tolerations       Setting[[]corev1.Toleration]
 	NodeAffinity      Setting[*corev1.NodeAffinity]
 
@@ -76,6 +78,8 @@ func (e *Effective) inherit(lower *Effective) {
 	e.Profile.inherit(&lower.Profile)
 	e.ReplaceSchedulers.inherit(&lower.ReplaceSchedulers)
 	e.Models.inherit(&lower.Models)
+	e.ExcludeModels.inherit(&lower.ExcludeModels)
+	e.PreferModels.inherit(&lower.PreferModels)
 	e.Tolerations.inherit(&lower.Tolerations)
 	e.NodeAffinity.inherit(&lower.NodeAffinity)
 	e.MemoryAction.inherit(&lower.MemoryAction)

@@ -4,8 +4,21 @@ import (
 	"regexp"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
 	"github.com/gpuslice/gpuslice/api/share"
 )
+
+func (p *Policy) compileModels(models []string, at *field.Path) Setting[[]string] {
+	for i, model := range models {
+		if !IsModel(model) {
+			p.invalid(at.Index(i), model, "write one model, such as A10")
+		} else if fix := ModelOperator(model); fix != "" {
+			p.mistakes = append(p.mistakes, field.Invalid(at.Index(i), model, fix))
+		}
+	}
+	return setList(p, at, models)
+}
 
 // IsModel reports whether the text can name one model of card.
 func IsModel(text string) bool {
@@ -18,10 +31,10 @@ var operators = []struct {
 	fix     string
 }{{
 	regexp.MustCompile(`(?i)[!！~¬≠]|^\W*\p{Pd}|^\W*\^[^$]*$|\b(not?|non|except|exclude|excluding|without)\b`),
-	"a model cannot be negated: list the models that will do, or exclude nodes by affinity, with the key nvidia.com/gpu.product and the operator NotIn",
+	"a model cannot be negated: write its plain name in the annotation " + share.ExcludeModelsAnnotation + ", or in a policy's placement.excludeModels",
 }, {
 	regexp.MustCompile(`[<>≤≥]|\+\s*$`),
-	"models have no order: list each model that will do",
+	"models have no order: list each model",
 }, {
 	regexp.MustCompile(`(?i)[|;&，、]|\bor\b|\w/[a-z]`),
 	"this would match only a card that has all of these words: list the models apart, as in A10,T4",

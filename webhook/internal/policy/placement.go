@@ -24,14 +24,9 @@ func (p *Policy) compilePlacement(placement *v1alpha1.Placement, at *field.Path)
 	for i, glob := range placement.ReplaceSchedulers {
 		p.checkGlob(glob, at.Child("replaceSchedulers").Index(i))
 	}
-	p.settings.Models = setList(p, at.Child("models"), placement.Models)
-	for i, model := range placement.Models {
-		if !IsModel(model) {
-			p.invalid(at.Child("models").Index(i), model, "write one model, such as A10")
-		} else if fix := ModelOperator(model); fix != "" {
-			p.mistakes = append(p.mistakes, field.Invalid(at.Child("models").Index(i), model, fix))
-		}
-	}
+	p.settings.Models = p.compileModels(placement.Models, at.Child("models"))
+	p.settings.ExcludeModels = p.compileModels(placement.ExcludeModels, at.Child("excludeModels"))
+	p.settings.PreferModels = p.compileModels(placement.PreferModels, at.Child("preferModels"))
 	p.settings.Tolerations = setList(p, at.Child("tolerations"), placement.Tolerations)
 	for i := range placement.Tolerations {
 		p.checkToleration(&placement.Tolerations[i], at.Child("tolerations").Index(i))

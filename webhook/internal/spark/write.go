@@ -74,7 +74,7 @@ func (r *role) hasDefaultShare(fallback share.Request) bool {
 		return false
 	}
 	_, counted := r.predicted.Spec.Containers[r.container].Resources.Limits[share.ResourceNVIDIA]
-	return counted && !slices.ContainsFunc(mutate.ShareKeys(r.predicted.Annotations), func(key string) bool { return key != share.ModelsAnnotation })
+	return counted && !slices.ContainsFunc(mutate.ShareKeys(r.predicted.Annotations), func(key string) bool { return !mutate.ChoosesCards(key) })
 }
 
 // writeWithoutTemplate expresses the gpu block as annotations. Each pod gets its

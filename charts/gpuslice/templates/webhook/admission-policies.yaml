@@ -50,7 +50,9 @@ spec:
     - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods]}
   variables:
   - name: keys
-    expression: "['gpu', 'memory', 'compute', 'cards', 'container', 'models'].map(name, 'gpuslice.dev/' + name)"
+    expression: >-
+      ['gpu', 'memory', 'compute', 'cards', 'container', 'models', 'exclude-models', 'prefer-models', 'same-card', 'card-anti-affinity']
+      .map(name, 'gpuslice.dev/' + name)
   validations:
   - expression: >-
       oldObject == null || variables.keys.all(key, object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])

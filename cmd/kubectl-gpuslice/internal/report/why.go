@@ -144,6 +144,18 @@ func (w Why) asks() []string {
 	if allowed := w.Limits.Ceiling.Models; len(allowed) > 0 {
 		lines = append(lines, "models that policy allows: "+strings.Join(allowed, ", "))
 	}
+	if excluded := slices.Concat(w.Limits.ExcludeModels, w.Limits.Ceiling.ExcludeModels); len(excluded) > 0 {
+		lines = append(lines, "models that it or policy excludes: "+strings.Join(excluded, ", "))
+	}
+	if len(w.Limits.PreferModels) > 0 {
+		lines = append(lines, "preferred models: "+strings.Join(w.Limits.PreferModels, ", "))
+	}
+	if w.Limits.SameCard {
+		lines = append(lines, "all containers on the same card")
+	}
+	if rule := w.Limits.CardAntiAffinity; rule != "" {
+		lines = append(lines, "card anti-affinity: "+string(rule))
+	}
 	enforcement := w.Limits.Enforcement
 	return append(lines, fmt.Sprintf("past its memory: %s; past its compute: %s",
 		cmp.Or(enforcement.Memory, v1alpha1.MemoryKill), cmp.Or(enforcement.Compute, v1alpha1.ComputeThrottle)))

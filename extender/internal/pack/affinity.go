@@ -1,0 +1,85 @@
+package pack
+
+import (
+	"hash/maphash"
+	"slices"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+// Penalty says how far some cards are from what a pod prefers. Lower is better, and outranks any score. Each
+// sibling on the cards counts for more than all that their models can. It is zero for a pod with no preference.
+type Penalty int64
+
+const siblingPenalty Penalty = 1 << 32
+
+// AntiAffinity returns how firmly the demand keeps off its siblings' cards. It is empty if it does not.
+func (d *Demand) AntiAffinity() share.AntiAffinity { return d.limits.CardAntiAffinity }
+
+// WithSiblings returns the node as one pod with anti-affinity sees it. counts holds the
+// other pods of its controller on each card, or is nil. No node made from the result has them.
+func (n *Node) WithSiblings(counts []int) *Node {
+	if !slices.ContainsFunc(counts, func(count int) bool { return count > 0 }) {
+		return n
+	}
+	h := newHash()
+	maphash.WriteComparable(&h, n.state)
+	for _, count := range counts {
+		maphash.WriteComparable(&h, count)
+	}
+	seen := *n
+	seen.siblings, seen.state = counts, h.Sum64()
+	return &seen
+}
+
+// affinity returns the penalty of a card for the next container, and whether same-card and anti-affinity allow it.
+func (s *search) affinity(card int) (penalty Penalty, allowed bool) {
+	if s.demand.limits.SameCard && len(s.chosen) > 0 && s.chosen[0].card != card {
+		return 0, false
+	}
+	if s.siblings != nil && s.siblings[card] > 0 {
+		if s.demand.AntiAffinity() == share.AntiAffinityRequired {
+			return 0, false
+		}
+		penalty = Penalty(s.siblings[card]) * siblingPenalty
+	}
+	return penalty + s.eligibility.match(s.demand, s.node.representative(card).Model).penalty, true
+}
+
+// penalty returns that of the cards that were chosen.
+func (s *search) penalty() (sum Penalty) {
+	for i := range s.chosen {
+		sum += s.chosen[i].penalty
+	}
+	return sum
+}
+
+// equallyPreferred returns the first of the sorted options, and those after it that have the same penalty.
+func equallyPreferred(options []option) []option {
+	if end := slices.IndexFunc(options, func(o option) bool { return o.penalty != options[0].penalty }); end >= 0 {
+		return options[:end]
+	}
+	return options
+}
+
+// runWithoutSiblings is run as if the pod's siblings were elsewhere.
+func (s *search) runWithoutSiblings() bool {
+	siblings := s.siblings
+	s.siblings = nil
+	found := s.run()
+	s.siblings = siblings
+	return found
+}
+
+// arrangementCause says why a run has found no cards, although each container has room by itself.
+func (s *search) arrangementCause() Cause {
+	switch {
+	case s.steps > searchSteps:
+		return SearchLimit
+	case s.siblings != nil && s.runWithoutSiblings():
+		return BesideSibling
+	case s.demand.limits.SameCard:
+		return NoSameCard
+	}
+	return NoArrangement
+}
