@@ -115,7 +115,7 @@ func statusOf(p *v1alpha1.GPUPolicy, compiled *policy.Policy, set policy.Set) v1
 		valid.Status, valid.Reason = metav1.ConditionFalse, "Ignored"
 		valid.Message = fmt.Sprintf("%.4096s", problems[:min(len(problems), listedProblems)].ToAggregate())
 	} else if p.Spec.DryRun {
-		valid.Reason, valid.Message = "DryRun", "Only warns of what it would change"
+		valid.Reason, valid.Message = "DryRun", "Only records what it would change: see kubectl gpuslice audit"
 	}
 	overlaps := set.Overlaps(compiled)
 	status := v1alpha1.GPUPolicyStatus{

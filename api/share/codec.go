@@ -6,12 +6,12 @@ import (
 	"fmt"
 )
 
-// recordVersion is the format of both records. A field that older readers can
+// recordVersion is the format of every record. A field that older readers can
 // safely ignore is added without changing it.
 const recordVersion = 1
 
 type record interface {
-	Limits | Allocation
+	Limits | Allocation | DryRun
 	validate() error
 }
 

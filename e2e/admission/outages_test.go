@@ -58,6 +58,7 @@ func TestWithTheWebhookDownOnlyGPUPodsWait(t *testing.T) {
 
 	plain := limitedPod(namespace, "plain", "cpu: 1, example.com/gpu: 1")
 	plain.Annotations[share.ChangesAnnotation] = "a sidecar's size"
+	plain.Annotations[share.DryRunAnnotation] = `{"version":1}`
 	harness.Create(t, plain, workloads(harness.Pod(namespace, "workload", "0.25"))["Deployment"])
 
 	pods := map[string]*corev1.Pod{}

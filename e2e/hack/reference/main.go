@@ -110,6 +110,7 @@ func writePrograms(page *bytes.Buffer) error {
 	page.WriteString("\n## Commands\n")
 	for _, command := range []string{
 		"kubectl-gpuslice explain", "kubectl-gpuslice simulate", "kubectl-gpuslice top", "kubectl-gpuslice why", "kubectl-gpuslice doctor",
+		"kubectl-gpuslice audit",
 		"gpuslice-webhook", "gpuslice-extender", "gpuslice-agent",
 	} {
 		words := strings.Fields(command)

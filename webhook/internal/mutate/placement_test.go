@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuslice/gpuslice/api/share"
 )
 
 func requiredNodes(pod *corev1.Pod) string {
@@ -51,11 +53,12 @@ func TestAPodWithNoGPUIsUnchanged(t *testing.T) {
 	expect(t, "pod", parse[corev1.Pod](string(s.raw())), *s.run(t))
 }
 
-func TestADryRunOnlyWarns(t *testing.T) {
+func TestADryRunChangesNothingButItsRecord(t *testing.T) {
 	pod := scenario{
 		limits: "nvidia.com/gpu: 1", policy: "dryRun: true, share: {default: {gpu: 50%}}",
 		warning: "dry run, would change: container main: gets 50% of a card (default of GPUPolicy p)",
 	}.run(t)
+	delete(pod.Annotations, share.DryRunAnnotation)
 	expect(t, "pod", scenario{limits: "nvidia.com/gpu: 1"}.run(t), pod)
 }
 

@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/gpuslice/gpuslice/api/share"
@@ -55,9 +54,7 @@ func Pod(pod *corev1.Pod, root *field.Path, effective *policy.Effective, handOve
 		m.warn("%s is invalid, and was ignored", source)
 	}
 	if effective.DryRun != nil && len(m.Refusals) == 0 {
-		dryRun := newMutator(pod, root, effective.DryRun, handOver)
-		dryRun.admit()
-		m.warnOfDryRun(dryRun.Result)
+		m.tryDryRunPolicies(pod)
 	}
 	if len(m.Refusals) == 0 {
 		m.Pod = m.pod
@@ -102,6 +99,8 @@ type container struct {
 
 func newMutator(pod *corev1.Pod, root *field.Path, effective *policy.Effective, handOver HandOver) *mutator {
 	m := &mutator{pod: pod.DeepCopy(), root: root, policy: effective, handOver: handOver, byName: map[string]*container{}}
+	// No rule may depend on this record, nor on the room that it takes. It is written again if it still applies.
+	delete(m.pod.Annotations, share.DryRunAnnotation)
 	index := func(list string, containers []corev1.Container) {
 		for i := range containers {
 			c := &container{Container: &containers[i], list: list, index: i}
@@ -132,22 +131,6 @@ func (m *mutator) applyRules() {
 	m.setDeviceAccess()
 	m.place()
 	m.sizeSidecars()
-}
-
-// warnOfDryRun warns of what the dry-run policies would change or refuse.
-func (m *mutator) warnOfDryRun(dryRun Result) {
-	for _, refusal := range dryRun.Refusals {
-		m.warn("dry run, would be refused: %v", refusal)
-	}
-	if len(dryRun.Refusals) > 0 {
-		return
-	}
-	applied := sets.New(m.Changes...)
-	for _, change := range dryRun.Changes {
-		if !applied.Has(change) {
-			m.warn("dry run, would change: %s", change)
-		}
-	}
 }
 
 func (m *mutator) warn(format string, args ...any) {

@@ -23,6 +23,7 @@ import (
 type Policy struct {
 	name, source string
 	priority     int64
+	generation   int64
 	dryRun       bool
 	selector     labels.Selector
 	settings     Effective
@@ -41,7 +42,9 @@ func (p *Policy) Problems() field.ErrorList { return p.problems }
 
 // Compile checks and parses a GPUPolicy. The result points into the object, which must not be changed afterwards.
 func Compile(policy *v1alpha1.GPUPolicy) *Policy {
-	return compile(policy.Name, "GPUPolicy "+policy.Name, &policy.Spec, field.NewPath("spec"))
+	p := compile(policy.Name, "GPUPolicy "+policy.Name, &policy.Spec, field.NewPath("spec"))
+	p.generation = policy.Generation
+	return p
 }
 
 // CompileDefaults checks and parses the cluster's defaults.

@@ -64,6 +64,8 @@ type Effective struct {
 	Ignored []string
 	// DryRun is what would apply if the dry-run policies were in force. It is nil if there are none.
 	DryRun *Effective
+	// DryRunPolicies holds their generations by name. The cluster's defaults are not among them.
+	DryRunPolicies map[string]int64
 }
 
 func (e *Effective) inherit(lower *Effective) {

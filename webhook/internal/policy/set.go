@@ -39,11 +39,13 @@ func (s Set) For(podLabels map[string]string) *Effective {
 			continue
 		}
 		if p.dryRun && merged.DryRun == nil {
-			merged.DryRun = &Effective{}
+			merged.DryRun, merged.DryRunPolicies = &Effective{}, map[string]int64{}
 			merged.DryRun.inherit(merged)
 		}
 		if !p.dryRun {
 			merged.inherit(&p.settings)
+		} else if p.name != "" {
+			merged.DryRunPolicies[p.name] = p.generation
 		}
 		if merged.DryRun != nil {
 			merged.DryRun.inherit(&p.settings)

@@ -58,10 +58,10 @@ name: not-a-mirror-pod
 expression: "!('system:nodes' in request.userInfo.?groups.orValue([]))"
 {{- end -}}
 
-{{/* CEL that is true for a pod with a GPU request, in any dialect, or with a key of ours other than the list of changes. */}}
+{{/* CEL that is true for a pod with a GPU request, in any dialect, or with a key of ours other than the two that are only for people. */}}
 {{- define "gpuslice.webhook.isGPUPod" -}}
 object.metadata.?annotations.orValue({}).exists(key,
-  key.contains('gpu') && key != 'gpuslice.dev/changes' &&
+  key.contains('gpu') && !(key in ['gpuslice.dev/changes', 'gpuslice.dev/dry-run']) &&
   key.matches('^([a-z-]+[.])?gpuslice[.]dev/|^gpu-(fraction|memory)$|^nvidia[.]com/container[.].+[.]gpu-memory[.]')) ||
 [object.spec.?containers.orValue([]), object.spec.?initContainers.orValue([])].exists(list, list.exists(c,
   [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
