@@ -38,11 +38,11 @@ func (in *input) add(object *manifest.Object) error {
 		return in.addPolicy(object)
 	case kind == schema.GroupKind{Kind: "LimitRange"}:
 		return in.addLimitRange(object)
-	case kind.Group != policyKind.Group || kind.Kind == "GPUNode":
+	case kind.Group != policyKind.Group || kind.Kind == "GPUNode" || kind.Kind == "GPUQuota":
 		in.objects = append(in.objects, object)
 		return nil
 	case kind.Kind != configurationKind:
-		return object.Errorf("kind", "%s has no kind %q: write GPUPolicy or %s", kind.Group, kind.Kind, configurationKind)
+		return object.Errorf("kind", "%s has no kind %q: write GPUPolicy, GPUQuota or %s", kind.Group, kind.Kind, configurationKind)
 	case in.configuredBy != nil:
 		return object.Errorf("", "there is also a %s at %s: give only one", configurationKind, in.configuredBy.Position(""))
 	}
