@@ -159,9 +159,9 @@ func authority(t *testing.T, life time.Duration) string {
 	return base64.StdEncoding.EncodeToString(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 }
 
-func kubectl(t *testing.T, args string) {
+func kubectl(t *testing.T, args string) string {
 	t.Helper()
-	harness.Exec(t, "kubectl", strings.Fields(args)...)
+	return harness.Exec(t, "kubectl", strings.Fields(args)...)
 }
 
 // expectFinding waits for doctor to exit 1, saying all the parts and a fix.

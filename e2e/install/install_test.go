@@ -42,13 +42,23 @@ func TestMain(m *testing.M) {
 	if dist, err = os.MkdirTemp("", "gpuslice-dist-"); err == nil {
 		plugin = filepath.Join(dist, "kubectl-gpuslice_"+version+"_linux_"+runtime.GOARCH)
 		if _, err = tools.Output(exec.Command("go", "run", "../hack/dist", "-dir="+dist, "-version="+version)); err == nil {
-			err = harness.Run(m, sandbox.Options{Mode: sandbox.WithKubelet}, sandbox.Release{Dist: dist})
+			err = run(m)
 		}
 	}
 	if err := errors.Join(err, os.RemoveAll(dist)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
+}
+
+// run makes the API server as strict as GKE's about priority classes, and as OpenShift's about owners.
+func run(m *testing.M) error {
+	admission, err := filepath.Abs("testdata/admission.yaml")
+	if err != nil {
+		return err
+	}
+	strict := []string{"--admission-control-config-file=" + admission, "--enable-admission-plugins=OwnerReferencesPermissionEnforcement"}
+	return harness.Run(m, sandbox.Options{Mode: sandbox.WithKubelet, APIServerArgs: strict}, sandbox.Release{Dist: dist})
 }
 
 // TestLifeOfAnInstallation is one test because each step changes the cluster for the next.
@@ -59,10 +69,14 @@ func TestLifeOfAnInstallation(t *testing.T) {
 	}{
 		{"the release is whole and names its version", testRelease},
 		{"webhook and scheduler meet restricted pod security", testPodSecurity},
+		{"the chart installs where critical pods need a quota", testCriticalPods},
+		{"the API server accepts each preset", testPresets},
 		{"top, why and the metrics show the main job", testInsight},
 		{"doctor names each planted fault", testDoctor},
-		{"an upgrade disturbs no pod", testUpgrade},
 		{"uninstalling leaves nothing", testUninstall},
+		{"doctor names a preset for a cluster without gpuslice", testPreflight},
+		{"a webhook that never starts says how to get out", testWebhookNeverStarts},
+		{"neither an upgrade from the last release nor kubectl apply disturbs anything", testUpgrade},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -80,6 +94,10 @@ func testRelease(t *testing.T) {
 	if libraries, _ := binary.ImportedLibraries(); len(libraries) > 0 {
 		t.Errorf("the plugin needs %v, which another machine may lack", libraries)
 	}
+	expectVersion(t)
+}
+
+func expectVersion(t *testing.T) {
 	for container, workload := range map[string]string{
 		"webhook": "deployment/gpuslice-webhook", "extender": "deployment/gpuslice-scheduler", "agent": "daemonset/gpuslice-agent",
 	} {
@@ -100,49 +118,9 @@ func testPodSecurity(t *testing.T) {
 		var deployment appsv1.Deployment
 		harness.Must(t, harness.Cluster.Client.Get(t.Context(), component.Key(), &deployment))
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: string(component)}, Spec: deployment.Spec.Template.Spec}
-		pod.Spec.ServiceAccountName, pod.Spec.DeprecatedServiceAccount = "", ""
+		pod.Spec.ServiceAccountName, pod.Spec.DeprecatedServiceAccount, pod.Spec.PriorityClassName = "", "", ""
 		harness.Must(t, harness.Cluster.Client.Create(t.Context(), pod, client.DryRunAll))
 	}
-}
-
-func testUpgrade(t *testing.T) {
-	namespace := harness.Namespace(t)
-	steady := harness.Pod(namespace, "steady", "0.5", "--memory", "7Gi", "--busy", "50")
-	harness.Create(t, steady)
-	harness.ExpectCards(t, placed(t, steady), "main", harness.Grants(t, steady, "main")[0].UUID)
-	before := ownPods(t)
-
-	// Every program takes the log level as an argument, so every pod is replaced.
-	harness.Must(t, harness.Cluster.Install(t.Context(), sandbox.Release{Dist: dist, Set: []string{"logLevel=debug"}}))
-	harness.Eventually(t, "the old pods to go", func(context.Context) error {
-		for name := range ownPods(t) {
-			if before[name] {
-				return fmt.Errorf("%s is still there", name)
-			}
-		}
-		return nil
-	})
-
-	// The new scheduler must know the old booking, and the new agent must hold limits.
-	greedy := harness.Pod(namespace, "greedy", "0.75", "--call", "unseen", "--memory", "12Gi")
-	harness.Create(t, greedy)
-	harness.AwaitPod(t, greedy, "killed", wasKilled)
-	if harness.Grants(t, greedy, "main")[0].UUID == harness.Grants(t, steady, "main")[0].UUID {
-		t.Error("after the upgrade, a card was overbooked")
-	}
-	if process := harness.AwaitProcess(t, steady, func(driver.Process) bool { return true }); !process.Ended.IsZero() {
-		t.Error("the upgrade ended a running pod's process")
-	}
-}
-
-func ownPods(t *testing.T) map[string]bool {
-	var pods corev1.PodList
-	harness.Must(t, harness.Cluster.Client.List(t.Context(), &pods, client.InNamespace(sandbox.Namespace)))
-	names := map[string]bool{}
-	for _, pod := range pods.Items {
-		names[pod.Name] = true
-	}
-	return names
 }
 
 func testUninstall(t *testing.T) {
@@ -153,9 +131,10 @@ func testUninstall(t *testing.T) {
 	harness.Create(t, small, large)
 	harness.AwaitProcess(t, small, func(p driver.Process) bool { return p.Paused })
 
-	harness.Exec(t, "helm", "uninstall", sandbox.ReleaseName, "--namespace", sandbox.Namespace, "--wait")
+	expectText(t, kubectl(t, "get leases -n gpuslice-system"), "gpuslice-scheduler", "gpuslice-extender")
+	helm(t, "uninstall", sandbox.ReleaseName, "--wait")
 	harness.Eventually(t, "gpuslice's objects to go", func(ctx context.Context) error {
-		const kinds = "pods,secrets,jobs,mutatingwebhookconfigurations,validatingwebhookconfigurations," +
+		const kinds = "pods,secrets,jobs,leases,resourcequotas,serviceaccounts,mutatingwebhookconfigurations,validatingwebhookconfigurations," +
 			"validatingadmissionpolicies,validatingadmissionpolicybindings,clusterroles,clusterrolebindings,gpunodes"
 		out, err := harness.Cluster.Exec(ctx, "kubectl", "get", kinds, "--namespace", sandbox.Namespace, "--output=name")
 		for line := range strings.Lines(out) {
@@ -177,9 +156,10 @@ func testUninstall(t *testing.T) {
 	if process := harness.AwaitProcess(t, small, func(p driver.Process) bool { return !p.Paused }); !process.Ended.IsZero() {
 		t.Error("uninstalling ended a running pod's process")
 	}
-
-	harness.Exec(t, "kubectl", "delete", "crd", "gpunodes.gpuslice.dev")
-	expectFinding(t, "fault api: the cluster has no GPUNode API")
+	// A workload that still has the annotation now gets ordinary pods.
+	annotated := harness.Pod(namespace, "annotated", "0.5", "--list")
+	harness.Create(t, annotated)
+	harness.ExpectCards(t, annotated, "main", "none")
 }
 
 func placed(t *testing.T, pod *corev1.Pod) *corev1.Pod {
