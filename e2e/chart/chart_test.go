@@ -65,7 +65,7 @@ func TestValuesReachTheManifests(t *testing.T) {
 		"--kube-version=v1.35":                                      {`"registry.k8s.io/kube-scheduler:v1.35.0"`},
 		"--set=agent.updateStrategy.rollingUpdate.maxUnavailable=3": {"{maxSurge: 0, maxUnavailable: 3}"},
 		customized:                              {"type: OnDelete", "hostNetwork: true", "{maxSurge: 0, maxUnavailable: 1}", "--metrics-bind-address=:9480", "containerPort: 9481", "runAsUser: 1000730000"},
-		preset("gke"):                           {"--hand-over=Env", "/home/kubernetes/bin/nvidia", "--port=10250"},
+		preset("gke"):                           {"--hand-over=CDI", "/home/kubernetes/bin/nvidia", "--port=10250"},
 		preset("eks"):                           {`"--runtime-class="`, `runtimeClassName: ""`},
 		preset("aks"):                           {`"--runtime-class="`, `"key":"sku"`},
 		preset("openshift"):                     {"resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]"},

@@ -50,7 +50,11 @@ func pushImage(ctx context.Context, tar, registry string) error {
 	if err != nil {
 		return err
 	}
-	return progress.Step("pushing "+tag.String(), func() error {
+	digest, err := img.Digest()
+	if err != nil {
+		return err
+	}
+	return progress.Step(fmt.Sprintf("pushing %s@%s", tag, digest), func() error {
 		return remote.Write(tag, img, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain))
 	})
 }

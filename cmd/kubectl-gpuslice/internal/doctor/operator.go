@@ -3,7 +3,9 @@ package doctor
 import (
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/gpuslice/gpuslice/cmd/kubectl-gpuslice/internal/cluster"
@@ -16,12 +18,33 @@ const (
 	clientLabel = deployLabel + "client"
 )
 
-// firstWithClientLabel is the first operator that sets and flips clientLabel by itself.
-var firstWithClientLabel = version.MajorMinor(26, 7)
+var (
+	// firstInCDIMode is the first operator whose nvidia handler looks names up in a CDI spec.
+	firstInCDIMode = version.MajorMinor(25, 10)
+	// firstWithClientLabel is the first operator that sets and flips clientLabel by itself.
+	firstWithClientLabel = version.MajorMinor(26, 7)
+)
 
 func checkOperator(c state, found *findings) {
-	if slices.ContainsFunc(c.Nodes.Items, func(node corev1.Node) bool { return node.Labels[deployLabel+"operator-validator"] != "" }) {
-		checkOperatorSettings(c.Operator, found)
+	serves := func(node corev1.Node) bool { return node.Labels[deployLabel+"operator-validator"] != "" }
+	if c.Operator == nil || !slices.ContainsFunc(c.Nodes.Items, serves) {
+		return
+	}
+	checkOperatorSettings(c.Operator, found)
+	for i := range c.DaemonSets.Items {
+		checkDeviceNames(c.Operator, &c.DaemonSets.Items[i], found)
+	}
+}
+
+// checkDeviceNames finds an installation that has kept the values of an older preset.
+func checkDeviceNames(operator *cluster.Operator, agent *appsv1.DaemonSet, found *findings) {
+	v, err := version.ParseGeneric(operator.Validator.Version)
+	if err != nil || v.LessThan(firstInCDIMode) || !operator.CDI.On() || !operator.Toolkit.On() {
+		return
+	}
+	args := sets.New(agent.Spec.Template.Spec.Containers[0].Args...)
+	if args.HasAll("--hand-over=Env", "--runtime-class=nvidia") && !args.Has("--device-names=Qualified") {
+		found.fault("its runtime cannot resolve a bare UUID, so no share container starts", "set the chart's handOver.deviceNames=Qualified, as the preset does")
 	}
 }
 

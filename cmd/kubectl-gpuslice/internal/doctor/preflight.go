@@ -119,6 +119,9 @@ func (p plan) keepsSharesOff(taint corev1.Taint) bool {
 }
 
 func (p plan) checkHandOver(found *findings) {
+	if p.preset == gke && p.Operator == nil {
+		found.fault("GKE's nodes have no NVIDIA toolkit", "install NVIDIA's GPU Operator, then apply config/gke/cdi-spec.yaml")
+	}
 	hasClass := slices.ContainsFunc(p.RuntimeClasses.Items, func(class nodev1.RuntimeClass) bool { return class.Name == "nvidia" })
 	if p.preset.handOver == throughRuntimeClass && !hasClass {
 		fix := "install NVIDIA's GPU Operator, whose toolkit makes it"

@@ -72,12 +72,13 @@ func TestPreflightNamesThePresetAndWhatIsMissing(t *testing.T) {
 			nodes: node(client, ""), operator: "{cdi: {nriPluginEnabled: true}, devicePlugin: {enabled: false}, driver: {enabled: false}}",
 			preset: "gpu-operator", set: " --set agent.driverRoot=/", want: []string{"nriPluginEnabled=false"},
 		},
-		"OpenShift": {nodes: node(client+", node.openshift.io/os_id: rhcos", ""), operator: sound, class: true, preset: "openshift"},
+		"OpenShift":                  {nodes: node(client+", node.openshift.io/os_id: rhcos", ""), operator: sound, class: true, preset: "openshift"},
+		"OpenShift with no operator": {nodes: node(client+", node.openshift.io/os_id: rhcos", ""), preset: "openshift", want: []string{"no RuntimeClass nvidia: install NVIDIA's GPU Operator"}},
 		"GKE as it comes": {
-			nodes:  node("cloud.google.com/gke-nodepool: a, cloud.google.com/gke-accelerator: nvidia-l4", plugin, "{key: nvidia.com/gpu, value: present, effect: NoSchedule}"),
-			preset: "gke", want: []string{"fault: there is no RuntimeClass nvidia: install NVIDIA's GPU Operator", "gke-no-default-nvidia-gpu-device-plugin=true"},
+			nodes:  node("cloud.google.com/gke-nodepool: a, cloud.google.com/gke-accelerator: nvidia-l4", plugin+", "+containerd, "{key: nvidia.com/gpu, value: present, effect: NoSchedule}"),
+			preset: "gke", want: []string{"fault: GKE's nodes have no NVIDIA toolkit", "gke-no-default-nvidia-gpu-device-plugin=true"},
 		},
-		"GKE with no GPU pool yet": {nodes: node("cloud.google.com/gke-nodepool: a", ""), class: true, preset: "gke", want: []string{"no node reports"}},
+		"GKE with no GPU pool yet": {nodes: node("cloud.google.com/gke-nodepool: a", ""), operator: sound, preset: "gke", want: []string{"no node reports"}},
 		"EKS":                      {nodes: node("", "runtimeHandlers: [{name: nvidia}], nodeInfo: {kubeletVersion: v1.34.1-eks-113cf36, osImage: Amazon Linux 2023}"), preset: "eks"},
 		"AKS with no toolkit, and a taint of its own": {
 			nodes: node("kubernetes.azure.com/cluster: a, kubernetes.azure.com/accelerator: nvidia", "runtimeHandlers: [{name: runc}]",
@@ -127,6 +128,27 @@ func TestTheOperatorMattersOnlyIfItServesANodeThatShares(t *testing.T) {
 		var found findings
 		checkOperator(state{Installation: in}, &found)
 		expectFindings(t, found, want...)
+	}
+}
+
+func TestBareUUIDsAreAFaultUnderTheOperatorsCDIMode(t *testing.T) {
+	const env = "--hand-over=Env, --runtime-class=nvidia"
+	for _, tc := range []struct {
+		args, operator string
+		want           []string
+	}{
+		{env, "{validator: {version: v25.10.0}}", []string{"handOver.deviceNames=Qualified"}},
+		{env + ", --device-names=UUID", "{validator: {version: v26.7.0}}", []string{"handOver.deviceNames=Qualified"}},
+		{env + ", --device-names=Qualified", "{validator: {version: v26.7.0}}", nil},
+		{env + "-legacy", "{validator: {version: v26.7.0}}", nil},
+		{env, "{validator: {version: v26.7.0}, cdi: {enabled: false}}", nil},
+		{env, "{validator: {version: v26.7.0}, toolkit: {enabled: false}}", nil},
+		{env, "{validator: {version: v25.3.0}}", nil},
+	} {
+		agent := parse[appsv1.DaemonSet](t, "{spec: {template: {spec: {containers: [{args: ["+tc.args+"]}]}}}}")
+		var found findings
+		checkDeviceNames(parse[*cluster.Operator](t, tc.operator), &agent, &found)
+		expectFindings(t, found, tc.want...)
 	}
 }
 

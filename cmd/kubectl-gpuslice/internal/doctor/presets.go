@@ -40,7 +40,7 @@ var (
 	hostToolkit  = preset{name: "host-toolkit", handOver: throughNRI, stopPlugin: stopOwnPlugin}
 	gpuOperator  = preset{name: "gpu-operator", handOver: throughRuntimeClass, selectsClient: true, stopPlugin: stopOperatorsPlugin}
 	openShift    = preset{name: "openshift", handOver: throughRuntimeClass, selectsClient: true, stopPlugin: stopOperatorsPlugin}
-	gke          = preset{name: "gke", handOver: throughRuntimeClass, stopPlugin: "give the node pool the label gke-no-default-nvidia-gpu-device-plugin=true"}
+	gke          = preset{name: "gke", handOver: throughNRI, stopPlugin: "give the node pool the label gke-no-default-nvidia-gpu-device-plugin=true"}
 	eks          = preset{name: "eks", handOver: throughDefaultRuntime, stopPlugin: stopOwnPlugin}
 	aks          = preset{name: "aks", handOver: throughDefaultRuntime, taint: "sku", stopPlugin: stopOwnPlugin}
 	talos        = preset{name: "talos", handOver: throughNRI, stopPlugin: stopOwnPlugin}
