@@ -66,6 +66,7 @@ exec switch_root /new /bin/sh -c 'bash /run/command; echo $? >/dev/ttyS1; /run/b
 INIT
 chmod +x "$work/initrd/init"
 (cd "$work/initrd" && find . | cpio --quiet --create --format=newc) >"$work/initrd.cpio"
+touch "$work/status"
 mkfs.ext4 -q -O ^has_journal "$work/disk" 8G >/dev/null
 
 # The CPU is emulated, so no KVM is needed. Its clock counts instructions, so that however slow or busy

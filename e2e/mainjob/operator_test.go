@@ -42,6 +42,7 @@ func TestUnderTheGPUOperator(t *testing.T) {
 	t.Run("nine quarters on two cards", TestNineQuartersOnTwoCards)
 	t.Run("an overrun is refused", TestOverrunIsRefusedAndNothingIsKilled)
 	t.Run("an overrun is stopped", TestOverrunIsKilledAndNeighbourRunsOn)
+	t.Run("a dropped variable is noticed in a container that ends at once", func(t *testing.T) { testDroppedVariable(t, "--list") })
 
 	// The agent would mend the variable of any pod whose creation it sees.
 	installPreset(t, "agent.nriSocket=/run/no-nri/nri.sock")
@@ -51,15 +52,29 @@ func TestUnderTheGPUOperator(t *testing.T) {
 		harness.AwaitPod(t, pod, "running", harness.Running)
 		harness.ExpectCards(t, pod, "main", pod.Annotations[share.DevicesPrefix+"main"])
 	})
-	t.Run("without NRI a dropped variable is noticed", func(t *testing.T) {
-		const accept = "accept-nvidia-visible-devices-envvar-when-unprivileged"
-		harness.Must(t, harness.Cluster.ConfigureToolkit(t.Context(), accept+"=false"))
-		defer func() { harness.Must(t, harness.Cluster.ConfigureToolkit(t.Context(), accept+"=true")) }()
-		pod := harness.Pod(harness.Namespace(t), "dropped", "0.25", "--keep-going")
-		harness.Create(t, pod)
-		harness.ExpectCards(t, pod, "main", "none")
-		awaitEvent(t, pod, "GPUCardMissing", accept)
-	})
+	t.Run("without NRI a dropped variable is noticed", func(t *testing.T) { testDroppedVariable(t, "--keep-going") })
+}
+
+func testDroppedVariable(t *testing.T, args ...string) {
+	const accept = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+	harness.Must(t, harness.Cluster.ConfigureToolkit(t.Context(), accept+"=false"))
+	defer func() { harness.Must(t, harness.Cluster.ConfigureToolkit(t.Context(), accept+"=true")) }()
+	expectNoCard(t, accept, args...)
+}
+
+func TestACDISpecThatGivesNoCardIsNoticed(t *testing.T) {
+	harness.NeedKubelet(t)
+	harness.Exec(t, "sed", "--in-place", "s|path: /dev/nvidia|path: /dev/other|", sandbox.CDISpec)
+	defer func() { harness.Must(t, harness.Cluster.GenerateCDISpec(t.Context())) }()
+	expectNoCard(t, "nvidia-ctk cdi generate", "--list")
+}
+
+func expectNoCard(t *testing.T, fix string, args ...string) {
+	t.Helper()
+	pod := harness.Pod(harness.Namespace(t), "cardless", "0.25", args...)
+	harness.Create(t, pod)
+	harness.ExpectCards(t, pod, "main", "none")
+	awaitEvent(t, pod, "GPUCardMissing", fix)
 }
 
 func installPreset(t *testing.T, set ...string) {
