@@ -24,6 +24,9 @@ import (
 	"github.com/gpuslice/gpuslice/nodeagent/internal/podstore"
 )
 
+// oldCRDRetry is how soon a status that the CRD refused is tried again.
+const oldCRDRetry = time.Minute
+
 // publisher keeps the node's GPUNode and extended resources up to date, and writes only what has changed.
 type publisher struct {
 	*cluster
@@ -35,6 +38,8 @@ type publisher struct {
 	specs     *cdi.Cache
 	published atomic.Bool
 	renewedAt time.Time
+	// invalidAt is when the CRD last refused a status.
+	invalidAt time.Time
 }
 
 func newPublisher(c *cluster, o Options, pods *podstore.Store, cards *enforcer.Enforcer, plugin *nri.Plugin) *publisher {
@@ -84,16 +89,31 @@ func (p *publisher) sync(ctx context.Context) error {
 	}
 	status := nextStatus(gpuNode.Status, found)
 	// The resources come first, so that a node that is ready is one that the scheduler can choose.
-	errs := []error{p.advertise(ctx, node, status.Cards)}
-	if !equality.Semantic.DeepEqual(status, gpuNode.Status) {
-		gpuNode.Status = status
-		errs = append(errs, p.writer.Status().Update(ctx, gpuNode))
-	}
-	if err := errors.Join(errs...); err != nil {
+	if err := errors.Join(p.advertise(ctx, node, status.Cards), p.publishStatus(ctx, gpuNode, status)); err != nil {
 		return fmt.Errorf("publishing the node's cards: %w", err)
 	}
 	p.published.Store(true)
 	return leaseErr
+}
+
+// publishStatus falls back on what an older CRD accepts, since helm does not upgrade CRDs.
+func (p *publisher) publishStatus(ctx context.Context, gpuNode *v1alpha1.GPUNode, status v1alpha1.GPUNodeStatus) error {
+	if time.Since(p.invalidAt) > oldCRDRetry {
+		if err := p.updateStatus(ctx, gpuNode, status); !apierrors.IsInvalid(err) {
+			return err
+		}
+		p.invalidAt = time.Now()
+	}
+	return p.updateStatus(ctx, gpuNode, forOldCRD(status))
+}
+
+func (p *publisher) updateStatus(ctx context.Context, gpuNode *v1alpha1.GPUNode, status v1alpha1.GPUNodeStatus) error {
+	if equality.Semantic.DeepEqual(status, gpuNode.Status) {
+		return nil
+	}
+	updated := gpuNode.DeepCopy()
+	updated.Status = status
+	return p.writer.Status().Update(ctx, updated)
 }
 
 // examine looks for whatever keeps the cards from being offered.

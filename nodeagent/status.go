@@ -3,6 +3,7 @@ package nodeagent
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -60,6 +61,18 @@ func nextStatus(previous v1alpha1.GPUNodeStatus, f findings) v1alpha1.GPUNodeSta
 			Type: v1alpha1.GPUNodeReady, Status: metav1.ConditionTrue, Reason: "CardsOffered",
 			Message: fmt.Sprintf("%d of %d cards take shares", ready, len(status.Cards)),
 		})
+	}
+	return status
+}
+
+// forOldCRD returns the status without the level Gate, which the first release's CRD refuses. The gates hold all the same.
+func forOldCRD(status v1alpha1.GPUNodeStatus) v1alpha1.GPUNodeStatus {
+	status.Cards = slices.Clone(status.Cards)
+	for i := range status.Cards {
+		if card := &status.Cards[i]; card.Levels.Memory == v1alpha1.MemoryLevelGate {
+			card.Levels.Memory = v1alpha1.MemoryLevelWatchdog
+			card.Message = strings.TrimPrefix(card.Message+"; its level is Gate, which the installed CRD lacks", "; ")
+		}
 	}
 	return status
 }

@@ -105,6 +105,10 @@ func checkLevels(c state, found *findings) {
 			found.warn(cardName(card)+" kills a process that passes its share, where the gate would fail the allocation",
 				card.Message+"; to accept that, set the chart's agent.gate to off")
 		}
+		if strings.Contains(card.Message, "the installed CRD lacks") {
+			found.warn(cardName(card)+" shows a weaker level than it has, as the GPUNode CRD is older than the agent",
+				"helm show crds CHART | kubectl apply --server-side --force-conflicts -f -")
+		}
 		if card.Levels.Compute == v1alpha1.ComputeLevelNone {
 			found.warn(cardName(card)+" books compute without enforcing it", "keep pods that need their compute off it, with "+share.ModelsAnnotation)
 		}
