@@ -52,8 +52,8 @@ func TestValuesThatTheReleaseLackedHaveTheirDefaults(t *testing.T) {
 	want := mustRender(t, optional)
 	source, reused := t.TempDir(), t.TempDir()
 	const values = "charts/gpuslice/values.yaml"
-	err := errors.Join(released.Extract(t.Context(), source, values), os.CopyFS(reused, os.DirFS(chart)))
-	if err := errors.Join(err, os.Rename(filepath.Join(source, values), filepath.Join(reused, "values.yaml"))); err != nil {
+	released.Extract(t, source, values)
+	if err := errors.Join(os.CopyFS(reused, os.DirFS(chart)), os.Rename(filepath.Join(source, values), filepath.Join(reused, "values.yaml"))); err != nil {
 		t.Fatal(err)
 	}
 	got, err := renderChart(t, reused, optional)

@@ -11,13 +11,16 @@ import (
 	"fmt"
 	"math/big"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
@@ -60,7 +63,9 @@ func plantInCards(t *testing.T) {
 	kubectl(t, `patch node sandbox --subresource=status --patch {"status":{"capacity":{"nvidia.com/gpu":"2"}}}`)
 	expectFinding(t, "warning cards: processes without a share hold 2048 MiB of card 0", "fault cards: card 1 of node sandbox is unhealthy",
 		"fault rival plugins: a device plugin hands out the cards of node sandbox too")
-	kubectl(t, `patch node sandbox --subresource=status --patch {"status":{"capacity":{"nvidia.com/gpu":"0"}}}`)
+	kubectl(t, `patch node sandbox --subresource=status --patch {"status":{"capacity":{"nvidia.com/gpu":"0","nvidia.com/gpu.shared":"8"}}}`)
+	expectFinding(t, "fault rival plugins: a device plugin hands out the cards of node sandbox too, as nvidia.com/gpu.shared")
+	kubectl(t, `patch node sandbox --subresource=status --patch {"status":{"capacity":{"nvidia.com/gpu.shared":"0"}}}`)
 	slice := sandbox.DRASlice(sandbox.NodeName)
 	harness.Create(t, slice)
 	expectFinding(t, "fault rival plugins: NVIDIA's DRA driver hands out the cards of node sandbox too", "offers no card (RivalDRADriver)")
@@ -92,20 +97,36 @@ func plantInScheduler(t *testing.T, namespace string) {
 		Name: "main", Cards: []share.Grant{{UUID: driver.T4(0).UUID, Use: share.Use{MemoryMiB: 20000}}},
 	}}}.Encode()
 	harness.Must(t, err)
-	for name, annotations := range map[string]map[string]string{"stray": nil, "forged": {share.AllocationAnnotation: tooMuch}} {
-		pod := harness.Pod(namespace, name, "0.25")
-		pod.Spec.Containers[0].Image = "localhost/absent" // It stays Pending, and so keeps its booking.
-		harness.Create(t, pod)
-		harness.Must(t, harness.Cluster.Clientset.CoreV1().Pods(namespace).Bind(t.Context(), &corev1.Binding{
-			ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: annotations},
-			Target:     corev1.ObjectReference{Kind: "Node", Name: sandbox.NodeName},
-		}, metav1.CreateOptions{}))
-	}
+	bindByHand(t, namespace, "stray", nil)
+	bindByHand(t, namespace, "forged", map[string]string{share.AllocationAnnotation: tooMuch})
 	expectFinding(t, "/stray was bound by something other than gpuslice's scheduler", "fault cards: card 0 of node sandbox is overbooked")
+	bindByHand(t, namespace, "garbled", map[string]string{share.AllocationAnnotation: "{"})
+	expectFinding(t, "fault records: the allocation of pod "+namespace+"/garbled cannot be read")
+}
+
+func bindByHand(t *testing.T, namespace, name string, annotations map[string]string) {
+	pod := harness.Pod(namespace, name, "0.25")
+	pod.Spec.Containers[0].Image = "localhost/absent" // It stays Pending, and so keeps its booking.
+	harness.Create(t, pod)
+	harness.Must(t, harness.Cluster.Clientset.CoreV1().Pods(namespace).Bind(t.Context(), &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: annotations},
+		Target:     corev1.ObjectReference{Kind: "Node", Name: sandbox.NodeName},
+	}, metav1.CreateOptions{}))
+}
+
+// plantInOperator gives the agent the arguments of the first release's preset for the GPU Operator.
+func plantInOperator(t *testing.T) {
+	defer installOperator(t, "{validator: {version: v26.7.0}}")()
+	kubectl(t, "label node sandbox nvidia.com/gpu.deploy.operator-validator=true")
+	kubectl(t, `patch daemonset -n gpuslice-system gpuslice-agent --type=json --patch `+
+		`[{"op":"replace","path":"/spec/updateStrategy","value":{"type":"OnDelete"}},{"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--hand-over=Env"}]`)
+	expectFinding(t, "fault GPU Operator: its runtime cannot resolve a bare UUID", "warning GPU Operator: its validator waits")
+	kubectl(t, "label node sandbox nvidia.com/gpu.deploy.operator-validator-")
 }
 
 func plantInNode(t *testing.T) {
 	harness.Must(t, harness.Cluster.AwaitReady(t.Context(), sandbox.Agent))
+	plantInOperator(t)
 	kubectl(t, "delete daemonset -n gpuslice-system gpuslice-agent --cascade=foreground")
 	expectFinding(t, "fault agents: the DaemonSet is missing", "node sandbox has no ready agent", "offers no card (AgentStopped)")
 	// An agent that crashes leaves its GPUNode Ready, and restores nothing.
@@ -120,7 +141,14 @@ func plantInNode(t *testing.T) {
 
 func plantInWebhook(t *testing.T, namespace string) {
 	// Without the right to patch, the webhook cannot mend its caBundle.
-	kubectl(t, `patch clusterrole gpuslice-webhook --type=json --field-manager=helm --patch [{"op":"replace","path":"/rules/2/verbs","value":["list","watch"]}]`)
+	var role rbacv1.ClusterRole
+	harness.Must(t, harness.Cluster.Client.Get(t.Context(), client.ObjectKey{Name: "gpuslice-webhook"}, &role))
+	for i, rule := range role.Rules {
+		if slices.Contains(rule.Resources, "validatingwebhookconfigurations") {
+			role.Rules[i].Verbs = []string{"list", "watch"}
+		}
+	}
+	harness.Must(t, harness.Cluster.Client.Update(t.Context(), &role))
 	for _, tc := range []struct {
 		caBundle string
 		want     []string

@@ -81,19 +81,24 @@ spec:
   - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
 `
 
-func testPreflight(t *testing.T) {
-	expectFinding(t, "fault api: the cluster has only the CRDs", "presets/host-toolkit.yaml", "ok kubernetes ok GPU nodes ok hand-over ok rival plugins")
-	kubectl(t, "delete -f "+crds(t))
-
-	operator := save(t, clusterPolicies)
-	kubectl(t, "create -f "+operator)
-	policy := save(t, "{apiVersion: nvidia.com/v1, kind: ClusterPolicy, metadata: {name: cluster-policy}, spec: {driver: {upgradePolicy: {autoUpgrade: true}}}}")
+// installOperator creates a ClusterPolicy with the given spec.
+func installOperator(t *testing.T, spec string) (remove func()) {
+	api := save(t, clusterPolicies)
+	kubectl(t, "create -f "+api)
+	policy := save(t, "{apiVersion: nvidia.com/v1, kind: ClusterPolicy, metadata: {name: cluster-policy}, spec: "+spec+"}")
 	harness.Eventually(t, "the operator's API", func(ctx context.Context) error {
 		_, err := harness.Cluster.Exec(ctx, "kubectl", "create", "-f", policy)
 		return err
 	})
+	return func() { kubectl(t, "delete -f "+api) }
+}
+
+func testPreflight(t *testing.T) {
+	expectFinding(t, "fault api: the cluster has only the CRDs", "presets/host-toolkit.yaml", "ok kubernetes ok GPU nodes ok hand-over ok rival plugins")
+	kubectl(t, "delete -f "+crds(t))
+
+	defer installOperator(t, "{driver: {upgradePolicy: {autoUpgrade: true}}}")()
 	expectFinding(t, "fault api: the cluster has no GPUNode API", "presets/gpu-operator.yaml", "devicePlugin.enabled=false", "autoUpgrade=false")
-	kubectl(t, "delete -f "+operator)
 }
 
 var wayOut = regexp.MustCompile("`kubectl (delete [^`]+)`")

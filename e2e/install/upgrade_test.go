@@ -24,7 +24,7 @@ import (
 // installLastRelease builds the release's chart and images with its own builder.
 func installLastRelease(t *testing.T) {
 	source := t.TempDir()
-	harness.Must(t, released.Extract(t.Context(), source))
+	released.Extract(t, source)
 	build := exec.CommandContext(t.Context(), "go", "run", "./e2e/hack/dist", "-platforms=")
 	build.Dir = source
 	_, err := tools.Output(build)
@@ -87,13 +87,13 @@ func testUpgrade(t *testing.T) {
 		}
 	}
 
-	kubectl(t, "apply --server-side --force-conflicts -f "+crds(t))
 	kubectl(t, "delete quota by-hand -n gpuslice-system")
-	// This is the harder way, which leaves every new value unset.
+	// This is the hardest way, which leaves every new value unset and the old CRDs in place.
 	helm(t, "upgrade", sandbox.ReleaseName, packagedChart(), "--reuse-values", "--wait")
 	harness.Must(t, harness.Cluster.AwaitReady(t.Context(), sandbox.Webhook, sandbox.Scheduler, sandbox.Agent))
 	expectVersion(t)
 	expectUndisturbed("the upgrade")
+	expectDiagnosis(t, "warning levels: card 0 of node sandbox shows a weaker level than it has", "helm show crds")
 
 	// The new webhook knows the policy, and the new scheduler the cordon and the bookings.
 	// Only the cordoned card has room for the larger pod.
@@ -112,9 +112,11 @@ func testUpgrade(t *testing.T) {
 		t.Errorf("a process past the limit ended with %v, want a kill", err)
 	}
 
+	kubectl(t, "apply --server-side --force-conflicts -f "+crds(t))
 	applyRenderedChart(t)
-	expectUndisturbed("kubectl apply")
 	useHostNetwork(t)
+	expectHealthy(t)
+	expectUndisturbed("kubectl apply")
 	for _, pod := range []*corev1.Pod{onCordoned, steady} {
 		harness.AwaitProcess(t, pod, func(p driver.Process) bool { return p.Ended.IsZero() })
 	}
@@ -130,7 +132,6 @@ func applyRenderedChart(t *testing.T) {
 	if diff := cmp.Diff(before, kubectl(t, revisions)); diff != "" {
 		t.Errorf("kubectl apply replaced pods (-before +after):\n%s", diff)
 	}
-	expectHealthy(t)
 }
 
 // useHostNetwork also shows that helm can still upgrade what kubectl has applied.

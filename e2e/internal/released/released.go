@@ -2,10 +2,10 @@
 package released
 
 import (
-	"context"
-	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"testing"
 
 	"github.com/gpuslice/gpuslice/e2e/internal/tools"
 )
@@ -14,16 +14,23 @@ import (
 const Commit = "f266dcbe156ce0a2023913a2fa7b68d306344ff7"
 
 // Extract writes the release's source into dir: the given paths, or else all of it.
-func Extract(ctx context.Context, dir string, paths ...string) error {
+// In a checkout that lacks the commit it leaves the test out, or fails it if CI is set.
+func Extract(t *testing.T, dir string, paths ...string) {
+	t.Helper()
 	checkout, err := tools.Checkout()
 	if err != nil {
-		return err
+		t.Fatal(err)
 	}
 	archive := filepath.Join(dir, "source.tar")
 	args := append([]string{"-C", checkout, "archive", "--output", archive, Commit}, paths...)
-	if _, err := tools.Output(exec.CommandContext(ctx, "git", args...)); err != nil {
-		return fmt.Errorf("the release is read from git history, which `git fetch --unshallow` completes: %w", err)
+	if _, err := tools.Output(exec.CommandContext(t.Context(), "git", args...)); err != nil {
+		stop := t.Skipf
+		if os.Getenv("CI") != "" {
+			stop = t.Fatalf
+		}
+		stop("left out: the last release is read from git history, which `git fetch --unshallow` completes: %v", err)
 	}
-	_, err = tools.Output(exec.CommandContext(ctx, "tar", "-x", "-f", archive, "-C", dir))
-	return err
+	if _, err := tools.Output(exec.CommandContext(t.Context(), "tar", "-x", "-f", archive, "-C", dir)); err != nil {
+		t.Fatal(err)
+	}
 }
