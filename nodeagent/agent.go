@@ -66,7 +66,9 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	defer cluster.events.Shutdown()
 
 	nodeQueue, podsQueue := newSyncQueue(min(maxResync, o.heartbeatInterval/3)), newSyncQueue(maxResync)
-	changed := func() { nodeQueue.trigger(); podsQueue.trigger() }
+	// Usage has a queue of its own, so that its many writes delay no news of a kill.
+	usageQueue := newSyncQueue(maxResync)
+	changed := func() { nodeQueue.trigger(); podsQueue.trigger(); usageQueue.trigger() }
 	notices := newNotifier(cluster, pods, podsQueue, log)
 	unifiedMiB, _ := o.unifiedMemoryMiB()
 	gates := launcher.New(launcher.Config{DriverRoot: cmp.Or(o.nodeDriverRoot, o.driverRoot), OnNode: true})
@@ -89,12 +91,19 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 	}
 	plugin := nri.New(hooks)
 	node := newPublisher(cluster, o, pods, cards, plugin)
+	usage := newUsageRecorder(cluster, pods, cards, o.idleAfter)
+	if err := node.cordons.load(); err != nil {
+		log.Error(err, "Starting without the cordons that an earlier run kept")
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	background := func(run func()) { group.Go(func() error { run(); return nil }) }
+	if err := node.cordons.follow(ctx, cluster.cache, log); err != nil {
+		return err
+	}
 	group.Go(func() error { return cards.Run(ctx) })
 	group.Go(func() error { return cluster.watch(ctx, pods, changed, log) })
-	group.Go(func() error { return serve(ctx, o.metricsAddress, metricsHandler(pods, cards, plugin)) })
+	group.Go(func() error { return serve(ctx, o.metricsAddress, metricsHandler(pods, cards, usage, plugin)) })
 	group.Go(func() error { return serve(ctx, o.healthAddress, healthHandler(cards.Alive, node.ready)) })
 	background(func() {
 		// A container that is created before its card is probed would be refused, or get no limit in the driver.
@@ -109,6 +118,7 @@ func Run(ctx context.Context, config *rest.Config, o Options, log logr.Logger) e
 		}, notices.syncOverruns)
 	})
 	background(func() { nodeQueue.run(ctx, log, node.sync, node.markStopped) })
+	background(func() { usageQueue.run(ctx, log, usage.sync, usage.sync) })
 	if o.stateDir != "" {
 		background(func() { keepCheckpoint(ctx, pods, checkpoint, log) })
 	}

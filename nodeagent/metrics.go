@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -46,6 +47,7 @@ var (
 	containerShare       = gauge("container_compute_share_ratio", "The part of the card's time that is reserved for the container.", grantLabels...)
 	containerBusy        = gauge("container_utilization_ratio", "The part of the card's time that the container used.", grantLabels...)
 	containerEquivalents = gauge("container_card_equivalents", "The larger of the container's parts of the card's memory and compute, for chargeback.", grantLabels...)
+	containerIdle        = gauge("container_idle_seconds", "How long the container's pod has been idle, or 0 while it is not.", grantLabels...)
 	containerThrottled   = counter("container_throttled_seconds_total", "Time for which the container's GPU processes were paused.", containerLabels...)
 	containerKills       = counter("container_kills_total", "Processes of the container that were killed.", containerLabels...)
 	containerRefusals    = counter("container_refusals_total", "Allocations of the container that the gate refused.", containerLabels...)
@@ -67,7 +69,7 @@ func (out scrape) put(s series, value float64, labels ...string) {
 }
 
 // node makes each scrape from snapshots, so that series go with their card or pod.
-func (out scrape) node(pods *podstore.Snapshot, cards enforcer.Snapshot, connected bool) {
+func (out scrape) node(pods *podstore.Snapshot, cards enforcer.Snapshot, idle map[string]time.Duration, connected bool) {
 	out.put(driverUp, oneIf(cards.DriverErr == nil))
 	out.put(nriConnected, oneIf(connected))
 	for _, status := range cards.Cards {
@@ -80,7 +82,7 @@ func (out scrape) node(pods *podstore.Snapshot, cards enforcer.Snapshot, connect
 	for _, pod := range pods.List() {
 		if name := [2]string{pod.Namespace, pod.Name}; !seen[name] {
 			seen[name] = true
-			out.pod(pod, cards)
+			out.pod(pod, cards, idle)
 		}
 	}
 }
@@ -102,7 +104,7 @@ func (out scrape) card(c v1alpha1.Card, state *card.State) {
 	}
 }
 
-func (out scrape) pod(pod podstore.PodState, cards enforcer.Snapshot) {
+func (out scrape) pod(pod podstore.PodState, cards enforcer.Snapshot, idle map[string]time.Duration) {
 	for _, container := range pod.Limits.Containers {
 		totals := cards.Totals[enforcer.ContainerKey{PodUID: pod.UID, Name: container.Name}]
 		out.put(containerKills, float64(totals.Kills), pod.Namespace, pod.Name, container.Name)
@@ -112,14 +114,18 @@ func (out scrape) pod(pod podstore.PodState, cards enforcer.Snapshot) {
 		if !slices.Contains(pod.Current, container.Name) {
 			continue
 		}
-		for _, grant := range pod.Allocation.Grants(container.Name) {
+		bookings := pod.Allocation.Bookings(container.Name)
+		for i, grant := range pod.Allocation.Grants(container.Name) {
 			labels := []string{pod.Namespace, pod.Name, container.Name, grant.UUID}
 			state, compute := cmp.Or(cards.States[grant.UUID], &card.State{}), float64(grant.ComputeMilli)/share.WholeCompute
 			bytes, busy := state.ContainerUse(pod.UID, container.Name)
 			out.put(containerLimit, float64(grant.MemoryMiB*share.MiB), labels...)
 			out.put(containerShare, compute, labels...)
 			if usable := state.Status.UsableMemoryMiB; usable > 0 {
-				out.put(containerEquivalents, max(compute, float64(grant.MemoryMiB)/float64(usable)), labels...)
+				out.put(containerEquivalents, max(compute, float64(bookings[i].MemoryMiB)/float64(usable)), labels...)
+			}
+			if idleFor, known := idle[pod.UID]; known {
+				out.put(containerIdle, idleFor.Seconds(), labels...)
 			}
 			if !state.ListedAt.IsZero() {
 				out.put(containerUsed, float64(bytes), labels...)

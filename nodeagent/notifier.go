@@ -132,20 +132,20 @@ func (n *notifier) syncWarning(ctx context.Context, pod *podstore.Pod, w warning
 	return nil
 }
 
-// setCondition merges one condition into a pod's status. The UID keeps it from a later pod of the same name.
-func (n *notifier) setCondition(ctx context.Context, pod *podstore.Pod, c corev1.PodCondition) error {
+// setCondition merges conditions into a pod's status. The UID keeps them from a later pod of the same name.
+func (c *cluster) setCondition(ctx context.Context, pod *podstore.Pod, conditions ...corev1.PodCondition) error {
 	var patch struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Status   corev1.PodStatus  `json:"status"`
 	}
-	patch.Metadata.UID, patch.Status.Conditions = types.UID(pod.UID), []corev1.PodCondition{c}
+	patch.Metadata.UID, patch.Status.Conditions = types.UID(pod.UID), conditions
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
 	}
 	object := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}
-	if err := n.writer.Status().Patch(ctx, object, client.RawPatch(types.StrategicMergePatchType, body)); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("setting %s on pod %s/%s: %w", c.Type, pod.Namespace, pod.Name, err)
+	if err := c.writer.Status().Patch(ctx, object, client.RawPatch(types.StrategicMergePatchType, body)); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("setting %s on pod %s/%s: %w", conditions[0].Type, pod.Namespace, pod.Name, err)
 	}
 	return nil
 }

@@ -28,6 +28,8 @@ type Options struct {
 	deviceNames                        string
 	cdiKind, cdiDirs, nriSocket        string
 	interval, idleInterval, faultQuiet time.Duration
+	idleAfter                          time.Duration
+	cordonFile                         string
 	leaseNamespace                     string
 	heartbeatInterval                  time.Duration
 	gate, selfTestDir                  string
@@ -50,6 +52,8 @@ func (o *Options) BindFlags(flags *flag.FlagSet) {
 	flags.StringVar(&o.nriSocket, "nri-socket", "/var/run/nri/nri.sock", "The container runtime's NRI socket.")
 	flags.DurationVar(&o.interval, "interval", time.Second, "The time between samples while shares run.")
 	flags.DurationVar(&o.idleInterval, "idle-interval", 10*time.Second, "The time between samples while no share runs.")
+	flags.DurationVar(&o.idleAfter, "idle-after", 5*time.Minute, "How long a pod must run no kernel to get the condition gpuslice.dev/Idle.")
+	flags.StringVar(&o.cordonFile, "cordon-file", "", "A file in which to keep the node's cordons, for a GPUNode that is deleted while no agent runs. Empty keeps them in memory.")
 	flags.DurationVar(&o.faultQuiet, "fault-quiet-period", 5*time.Minute, "How long a card must go without an Xid error to take shares again.")
 	flags.StringVar(&o.leaseNamespace, "lease-namespace", "", "The extender's namespace, in which the agent renews a Lease to show that it works. Empty renews none.")
 	flags.DurationVar(&o.heartbeatInterval, "heartbeat-interval", 30*time.Second, "The time between renewals. After three times as long with none, the node takes no shares.")
@@ -85,6 +89,7 @@ func (o *Options) Validate() error {
 	}
 	atLeast("interval", o.interval)
 	atLeast("idle-interval", o.idleInterval)
+	atLeast("idle-after", o.idleAfter)
 	atLeast("heartbeat-interval", o.heartbeatInterval)
 	atLeast("fault-quiet-period", o.faultQuiet)
 	_, err := o.unifiedMemoryMiB()

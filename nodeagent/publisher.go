@@ -34,6 +34,7 @@ type publisher struct {
 	pods    *podstore.Store
 	cards   *enforcer.Enforcer
 	plugin  *nri.Plugin
+	cordons *cordons
 	// specs is nil with the Env hand-over.
 	specs     *cdi.Cache
 	published atomic.Bool
@@ -43,7 +44,7 @@ type publisher struct {
 }
 
 func newPublisher(c *cluster, o Options, pods *podstore.Store, cards *enforcer.Enforcer, plugin *nri.Plugin) *publisher {
-	p := &publisher{cluster: c, options: o, pods: pods, cards: cards, plugin: plugin}
+	p := &publisher{cluster: c, options: o, pods: pods, cards: cards, plugin: plugin, cordons: &cordons{file: o.cordonFile}}
 	if o.usesCDI() {
 		// It never fails: a spec's errors are kept in the cache.
 		p.specs, _ = cdi.NewCache(cdi.WithSpecDirs(strings.Split(o.cdiDirs, ",")...))
@@ -74,6 +75,7 @@ func (p *publisher) sync(ctx context.Context) error {
 			Name:            node.Name,
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
 		}
+		gpuNode.Spec.CordonedCards = p.cordons.last()
 		if err := p.writer.Create(ctx, gpuNode); err != nil {
 			return fmt.Errorf("creating the GPUNode: %w", err)
 		}

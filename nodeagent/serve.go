@@ -22,10 +22,10 @@ const (
 	maxScrapes     = 4
 )
 
-func metricsHandler(pods *podstore.Store, cards *enforcer.Enforcer, plugin *nri.Plugin) http.Handler {
+func metricsHandler(pods *podstore.Store, cards *enforcer.Enforcer, usage *usageRecorder, plugin *nri.Plugin) http.Handler {
 	registry := prometheus.NewRegistry()
 	collect := func(out chan<- prometheus.Metric) {
-		scrape(out).node(pods.Snapshot(), cards.Snapshot(), plugin.Err() == nil)
+		scrape(out).node(pods.Snapshot(), cards.Snapshot(), usage.idleTimes(), plugin.Err() == nil)
 	}
 	registry.MustRegister(prometheus.CollectorFunc(collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()

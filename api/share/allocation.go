@@ -56,8 +56,8 @@ func (a Allocation) Grants(container string) []Grant {
 	return nil
 }
 
-// bookings is Grants, with the memory that each books.
-func (a Allocation) bookings(container string) []Grant {
+// Bookings is Grants, with the memory that each books.
+func (a Allocation) Bookings(container string) []Grant {
 	i := slices.IndexFunc(a.Containers, func(c ContainerAllocation) bool { return c.Name == container })
 	if i < 0 {
 		return nil
@@ -77,7 +77,7 @@ func (a Allocation) Booked(spec *corev1.PodSpec) map[string]Use {
 	for i := range spec.InitContainers {
 		c := &spec.InitContainers[i]
 		sidecar := c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
-		for _, g := range a.bookings(c.Name) {
+		for _, g := range a.Bookings(c.Name) {
 			running := lasting[g.UUID].Plus(g.Use)
 			peak[g.UUID] = peak[g.UUID].Max(running)
 			if sidecar {
@@ -86,7 +86,7 @@ func (a Allocation) Booked(spec *corev1.PodSpec) map[string]Use {
 		}
 	}
 	for i := range spec.Containers {
-		for _, g := range a.bookings(spec.Containers[i].Name) {
+		for _, g := range a.Bookings(spec.Containers[i].Name) {
 			lasting[g.UUID] = lasting[g.UUID].Plus(g.Use)
 			peak[g.UUID] = peak[g.UUID].Max(lasting[g.UUID])
 		}

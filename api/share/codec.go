@@ -11,7 +11,7 @@ import (
 const recordVersion = 1
 
 type record interface {
-	Limits | Allocation | DryRun
+	Limits | Allocation | DryRun | Usage
 	validate() error
 }
 

@@ -27,6 +27,7 @@ const (
 // +kubebuilder:printcolumn:name="Model",type=string,JSONPath=`.status.cards[0].model`
 // +kubebuilder:printcolumn:name="Memory-Level",type=string,JSONPath=`.status.cards[0].levels.memory`
 // +kubebuilder:printcolumn:name="Driver",type=string,JSONPath=`.status.driverVersion`
+// +kubebuilder:printcolumn:name="Cordoned",type=string,JSONPath=`.spec.cordonedCards`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type GPUNode struct {
@@ -44,7 +45,7 @@ type GPUNode struct {
 // GPUNodeSpec holds what an admin has set for a node's cards.
 type GPUNodeSpec struct {
 	// CordonedCards lists the UUIDs of cards that take no new share. Shares
-	// that already run on them stay.
+	// that already run on them stay. `kubectl gpuslice cordon` adds one.
 	// +optional
 	// +listType=set
 	// +kubebuilder:validation:MaxItems=64

@@ -114,6 +114,8 @@ agent:
   # How often cards are sampled while shares run, and while none does.
   interval: 1s
   idleInterval: 10s
+  # How long a pod must run no kernel to get the condition gpuslice.dev/Idle.
+  idleAfter: 5m
   # How often the agent shows that it works. After three times as long with no sign, its node takes no shares.
   heartbeatInterval: 30s
   # The size of cards that report none, such as those with unified memory. Empty leaves them out.

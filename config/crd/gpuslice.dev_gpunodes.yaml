@@ -32,6 +32,9 @@ spec:
     - jsonPath: .status.driverVersion
       name: Driver
       type: string
+    - jsonPath: .spec.cordonedCards
+      name: Cordoned
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       priority: 1
@@ -69,7 +72,7 @@ spec:
               cordonedCards:
                 description: |-
                   CordonedCards lists the UUIDs of cards that take no new share. Shares
-                  that already run on them stay.
+                  that already run on them stay. `kubectl gpuslice cordon` adds one.
                 items:
                   maxLength: 128
                   type: string

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -35,7 +37,13 @@ func TestMain(m *testing.M) {
 		card.Name += fmt.Sprint(" slot", i)
 		config.Cards = append(config.Cards, card)
 	}
-	harness.Main(m, sandbox.Options{Mode: sandbox.WithKubelet, Driver: &config}, sandbox.Release{Set: []string{"webhook.replicas=1", "scheduler.replicas=1"}})
+	audit, err := auditArgs()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer os.RemoveAll(auditDir)
+	harness.Main(m, sandbox.Options{Mode: sandbox.WithKubelet, Driver: &config, APIServerArgs: audit},
+		sandbox.Release{Set: []string{"webhook.replicas=1", "scheduler.replicas=1"}})
 }
 
 // BenchmarkIdle is the cost of a node with no share.

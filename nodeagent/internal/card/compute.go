@@ -70,6 +70,7 @@ func (s *step) enforceCompute(activity gpu.Activity) {
 				c.Container, c.busy*100, s.info.UUID, float64(c.ComputeMilli)/10))
 		}
 	}
+	s.meterCompute(elapsed)
 	s.trackShortfalls(activity, elapsed)
 	s.setPauses()
 }

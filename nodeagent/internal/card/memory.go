@@ -72,6 +72,7 @@ func (list ProcessList) apply(s *step) {
 	if foreign := s.attribute(list.Processes); s.Pods.Synced() {
 		s.setForeign(foreign)
 	}
+	s.meterMemory()
 	for i := range s.containers {
 		s.enforceMemory(&s.containers[i])
 	}

@@ -80,6 +80,7 @@ type State struct {
 	tallies map[string]tally
 
 	containers   []container
+	meters       meters
 	foreignKnown bool
 	foreignMiB   int64
 	foreignAt    time.Time

@@ -35,7 +35,8 @@ spec:
         - --state-dir=/state
         {{- /* YAML reads a bare off as false. */}}
         - --gate={{ has (toString .Values.agent.gate) (list "off" "false") | ternary "off" "auto" }}
-        - --self-test-dir=/self-tests
+        - --self-test-dir=/durable
+        - --cordon-file=/durable/cordons.json
         - {{ printf "--nri-socket=/nri/%s" (base .Values.agent.nriSocket) | quote }}
         - {{ printf "--hand-over=%s" .Values.handOver.mode | quote }}
         - {{ printf "--cdi-kind=%s" .Values.handOver.cdiKind | quote }}
@@ -46,6 +47,7 @@ spec:
         - {{ printf "--runtime-class=%s" (.Values.handOver.runtimeClassName | default "") | quote }}
         - {{ printf "--interval=%v" .Values.agent.interval | quote }}
         - {{ printf "--idle-interval=%v" .Values.agent.idleInterval | quote }}
+        - {{ printf "--idle-after=%v" (.Values.agent.idleAfter | default "5m") | quote }}
         - --lease-namespace={{ .Release.Namespace }}
         - {{ printf "--heartbeat-interval=%v" (.Values.agent.heartbeatInterval | default "30s") | quote }}
         - {{ printf "--unified-memory=%v" .Values.agent.unifiedMemory | quote }}
@@ -80,7 +82,7 @@ spec:
         - {name: cgroups, mountPath: /sys/fs/cgroup}
         - {name: nri, mountPath: /nri, readOnly: true}
         - {name: state, mountPath: /state}
-        - {name: self-tests, mountPath: /self-tests}
+        - {name: durable, mountPath: /durable}
         {{- range $i, $dir := $cdiDirs }}
         - {name: cdi-{{ $i }}, mountPath: {{ quote $dir }}, readOnly: true}
         {{- end }}
@@ -94,8 +96,8 @@ spec:
         hostPath: {path: {{ dir .Values.agent.nriSocket | quote }}, type: DirectoryOrCreate}
       - name: state
         emptyDir: {}
-      # These outlast upgrades and reboots, after which a fully booked card has no room for another test.
-      - name: self-tests
+      # Cordons and self-tests outlast upgrades and reboots, after which a fully booked card has no room for another test.
+      - name: durable
         hostPath: {path: /var/lib/gpuslice, type: DirectoryOrCreate}
       {{- range $i, $dir := $cdiDirs }}
       - name: cdi-{{ $i }}

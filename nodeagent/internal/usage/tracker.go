@@ -1,0 +1,184 @@
+// Package usage decides what a pod's owner is told of its use, and when that is worth a write to
+// the API server: at most once a minute, and never while nothing changes. It does no I/O and reads no clock.
+package usage
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuslice/gpuslice/api/share"
+	"github.com/gpuslice/gpuslice/nodeagent/internal/card"
+)
+
+// period is the time over which means are taken, and the least time between two writes for a pod.
+const period = time.Minute
+
+// Sample is a pod's counters at one time. They count from the agent's start, and only grow.
+// All samples of a pod list the same containers and cards, in the same order.
+type Sample struct {
+	Now        time.Time
+	Ended      bool
+	Containers []Container
+}
+
+// Container is one container's part of a Sample.
+type Container struct {
+	Name            string
+	Cards           []Card
+	Kills, Refusals int64
+	Throttled       time.Duration
+}
+
+// Card is a container's meter on one card.
+type Card struct {
+	UUID string
+	card.Meter
+}
+
+// HasHeldMemory reports whether the pod has touched a card since the agent started.
+func (s Sample) HasHeldMemory() bool {
+	return slices.ContainsFunc(s.Containers, func(c Container) bool {
+		return slices.ContainsFunc(c.Cards, func(card Card) bool { return card.PeakMiB > 0 })
+	})
+}
+
+// Tracker follows one pod. It is a value: its methods return the next one.
+type Tracker struct {
+	// inherited is what an earlier run of the agent wrote, and written what the pod says now.
+	inherited share.Usage
+	written   Report
+	current   Report
+	// window is the first sample of the period that is under way.
+	window Sample
+	// complete is set once a period has ended, and unmeasured if a card gave no utilisation in the last one.
+	complete, unmeasured bool
+	// activeAt is the last time at which the pod is not known to have been idle.
+	activeAt time.Time
+}
+
+// Start begins to follow a pod. It carries on from what the pod says, which is zero if it says nothing.
+func Start(written Report, first Sample) Tracker {
+	t := Tracker{inherited: written.Usage, written: written, current: written, window: first, activeAt: first.Now}
+	if written.Usage.Since.IsZero() {
+		t.current.Usage.Since = first.Now.UTC().Truncate(time.Second)
+	}
+	if written.Idle.Status == corev1.ConditionTrue {
+		t.activeAt = written.Idle.Since
+	}
+	t.unmeasured = written.Idle.Status == corev1.ConditionUnknown
+	return t
+}
+
+// Step takes in a sample. A pod is idle once it has run no kernel for idleAfter.
+func (t Tracker) Step(s Sample, idleAfter time.Duration) Tracker {
+	// The time that a pod takes to start is no part of its first mean.
+	if !t.complete && !s.Ended && !t.window.HasHeldMemory() && s.HasHeldMemory() {
+		t.window = s
+	}
+	elapsed := s.Now.Sub(t.window.Now)
+	closing := elapsed >= period || s.Ended
+	if closing {
+		t.complete, t.unmeasured = true, false
+	}
+	containers := make([]share.ContainerUsage, len(s.Containers))
+	for i, c := range s.Containers {
+		containers[i] = t.totals(c)
+		if s.Ended {
+			containers[i].ThrottledPercent = 0
+		} else if closing {
+			containers[i].ThrottledPercent = percent(c.Throttled-t.window.Containers[i].Throttled, elapsed, math.Ceil)
+		}
+		for j, now := range c.Cards {
+			if closing {
+				t.addMean(&containers[i].Cards[j], t.window.Containers[i].Cards[j], now, s.Ended)
+			}
+			if now.BusyAt.After(t.activeAt) {
+				t.activeAt = now.BusyAt
+			}
+		}
+	}
+	if closing {
+		t.window = s
+	}
+	if t.unmeasured {
+		t.activeAt = s.Now
+	}
+	t.current.Usage.Containers, t.current.Idle = containers, t.idleness(s, idleAfter)
+	return t
+}
+
+// totals returns a container's usage with its peaks and counts brought up to date, and its means as they were.
+func (t Tracker) totals(c Container) share.ContainerUsage {
+	inherited, was := t.inherited.Container(c.Name), t.current.Usage.Container(c.Name)
+	next := share.ContainerUsage{
+		Name: c.Name, Kills: inherited.Kills + c.Kills,
+		// A gate outlives the agent, which counts its refusals again.
+		Refusals:         max(inherited.Refusals, c.Refusals),
+		ThrottledSeconds: inherited.ThrottledSeconds + int64(math.Ceil(c.Throttled.Seconds())), ThrottledPercent: was.ThrottledPercent,
+	}
+	for _, now := range c.Cards {
+		before := was.Card(now.UUID)
+		next.Cards = append(next.Cards, share.CardUsage{UUID: now.UUID, PeakMemoryMiB: max(before.PeakMemoryMiB, now.PeakMiB), Compute: before.Compute})
+	}
+	return next
+}
+
+// addMean records the compute that was used between two readings of a meter.
+func (t *Tracker) addMean(usage *share.CardUsage, from, to Card, ended bool) {
+	var next share.ComputeUsage
+	if usage.Compute != nil {
+		next = *usage.Compute
+	}
+	switch measured := to.Measured - from.Measured; {
+	case measured > 0:
+		next.Percent = percent(to.Busy-from.Busy, measured, math.Round)
+		next.PeakPercent = max(next.PeakPercent, next.Percent)
+	case !ended || usage.Compute == nil:
+		t.unmeasured = true
+		return
+	}
+	if ended {
+		next.Percent = 0
+	}
+	usage.Compute = &next
+}
+
+func percent(part, whole time.Duration, round func(float64) float64) int64 {
+	return int64(min(max(round(100*float64(part)/float64(whole)), 0), 100))
+}
+
+func (t Tracker) idleness(s Sample, idleAfter time.Duration) Idleness {
+	next := Idleness{Status: corev1.ConditionFalse, Reason: ReasonActive, Since: s.Now.Truncate(time.Second)}
+	switch {
+	case s.Ended:
+		next.Reason = ReasonEnded
+	case t.unmeasured:
+		next.Status, next.Reason = corev1.ConditionUnknown, ReasonUnmeasured
+	case s.Now.Sub(t.activeAt) >= idleAfter:
+		return Idleness{Status: corev1.ConditionTrue, Reason: ReasonIdle, Since: t.activeAt.Truncate(time.Second)}
+	}
+	if next.Status == t.current.Idle.Status {
+		next.Since = t.current.Idle.Since
+	}
+	return next
+}
+
+// Idle returns what is known now, written or not.
+func (t Tracker) Idle() Idleness { return t.current.Idle }
+
+// Due returns the report to write now, if there is one. The first waits for a whole period or the pod's end.
+func (t Tracker) Due(now time.Time) (Report, bool) {
+	report := t.current
+	report.At = now
+	known := t.complete || !t.written.At.IsZero()
+	return report, known && now.Sub(t.written.At) >= period && report.outdates(t.written)
+}
+
+// Written records that the pod now has the report.
+func (t Tracker) Written(report Report) Tracker {
+	t.written = report
+	return t
+}
