@@ -20,13 +20,18 @@ type clusterFlags struct {
 	output string
 }
 
-func addClusterFlags(cmd *cobra.Command) *clusterFlags {
+func addConnectionFlags(cmd *cobra.Command) *clusterFlags {
 	f := &clusterFlags{kube: genericclioptions.NewConfigFlags(true)}
 	f.kube.AddFlags(cmd.Flags())
 	// All of kubectl's flags work. As in its own help, the rarer ones are not listed.
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		flag.Hidden = !slices.Contains([]string{"kubeconfig", "context", "namespace", "as", "request-timeout"}, flag.Name)
 	})
+	return f
+}
+
+func addClusterFlags(cmd *cobra.Command) *clusterFlags {
+	f := addConnectionFlags(cmd)
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "json, in place of text")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json"}, cobra.ShellCompDirectiveNoFileComp)))
 	return f

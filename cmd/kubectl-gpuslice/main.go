@@ -36,6 +36,7 @@ func run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 	}
 	root.AddCommand(newTopCommand(), newWhyCommand(), newDoctorCommand(), newExplainCommand(streams), newSimulateCommand(streams))
 	root.AddCommand(newAuditCommand())
+	root.AddCommand(newCordonCommand(), newUncordonCommand(), newDrainCommand())
 	root.SetArgs(args)
 	root.SetIn(streams.In)
 	root.SetOut(streams.Out)

@@ -44,12 +44,12 @@ func renderChart(t *testing.T, dir, args string) (string, error) {
 	return tools.Output(exec.CommandContext(t.Context(), filepath.Join(bin, "helm"), all...))
 }
 
-func checkRules(t *testing.T, file string) {
+func promtool(t *testing.T, verb, file string) {
 	t.Helper()
 	if _, err := exec.LookPath("promtool"); err != nil && os.Getenv("CI") == "" {
 		t.Skip("left out: promtool is not on PATH")
 	}
-	if out, err := tools.Output(exec.CommandContext(t.Context(), "promtool", "check", "rules", file)); err != nil {
+	if out, err := tools.Output(exec.CommandContext(t.Context(), "promtool", verb, "rules", file)); err != nil {
 		t.Error(out, err)
 	}
 }
@@ -112,7 +112,11 @@ func TestMistakenValuesAreRefusedByName(t *testing.T) {
 }
 
 func TestAlertsPassPromtool(t *testing.T) {
-	checkRules(t, chart+"/monitoring/alerts.yaml")
+	promtool(t, "check", chart+"/monitoring/alerts.yaml")
+}
+
+func TestIdleCardsAlertAndChargebackIsByModel(t *testing.T) {
+	promtool(t, "test", "testdata/alerts_test.yaml")
 }
 
 func TestDashboardQueriesParse(t *testing.T) {
@@ -136,5 +140,5 @@ func TestDashboardQueriesParse(t *testing.T) {
 	if err := os.WriteFile(file, rules, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	checkRules(t, file)
+	promtool(t, "check", file)
 }

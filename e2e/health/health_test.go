@@ -26,7 +26,7 @@ import (
 
 func TestMain(m *testing.M) {
 	harness.Main(m, sandbox.Options{Mode: sandbox.WithKubelet}, sandbox.Release{Set: []string{
-		"webhook.replicas=1", "scheduler.replicas=1", "agent.heartbeatInterval=2s", "extender.lostCardTimeout=3s",
+		"webhook.replicas=1", "scheduler.replicas=1", "agent.heartbeatInterval=2s", "extender.lostCardTimeout=3s", "agent.idleAfter=30s",
 	}})
 }
 

@@ -48,3 +48,13 @@ groups:
     labels: {severity: info}
     annotations:
       summary: A process on card {{ $labels.uuid }} of {{ $labels.node }} passed its memory limit and was killed. Its pod has an Event.
+  - alert: GPUSliceCardBookedButIdle
+    expr: sum by (node, uuid) (gpuslice_container_card_equivalents and gpuslice_container_idle_seconds > 6 * 3600) >= 0.5
+    labels: {severity: info}
+    annotations:
+      summary: >-
+        {{ $value | humanizePercentage }} of card {{ $labels.uuid }} of {{ $labels.node }} is booked by pods that have been idle for six hours.
+        Run kubectl gpuslice top pods -A --sort-by idle.
+  # For chargeback: the cards that each namespace books, by model.
+  - record: namespace_model:gpuslice_container_card_equivalents:sum
+    expr: sum by (namespace, model) (gpuslice_container_card_equivalents * on (uuid) group_left (model) max by (uuid, model) (gpuslice_card_info))

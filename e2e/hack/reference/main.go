@@ -111,6 +111,7 @@ func writePrograms(page *bytes.Buffer) error {
 	for _, command := range []string{
 		"kubectl-gpuslice explain", "kubectl-gpuslice simulate", "kubectl-gpuslice top", "kubectl-gpuslice why", "kubectl-gpuslice doctor",
 		"kubectl-gpuslice audit",
+		"kubectl-gpuslice cordon", "kubectl-gpuslice uncordon", "kubectl-gpuslice drain",
 		"gpuslice-webhook", "gpuslice-extender", "gpuslice-agent",
 	} {
 		words := strings.Fields(command)

@@ -58,6 +58,11 @@ func Allocation(pod *corev1.Pod) share.Allocation {
 	return *allocation
 }
 
+// Ended reports whether a pod has succeeded or failed, and so holds no share.
+func Ended(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
 // Condition returns a pod's condition of that type, or nil.
 func Condition(pod *corev1.Pod, kind corev1.PodConditionType) *corev1.PodCondition {
 	i := slices.IndexFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind })

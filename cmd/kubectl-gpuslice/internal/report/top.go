@@ -19,8 +19,9 @@ import (
 
 // Top sets what is booked against what is used.
 type Top struct {
-	Cards  []CardRow  `json:"cards,omitzero"`
-	Shares []ShareRow `json:"shares,omitzero"`
+	Cards      []CardRow      `json:"cards,omitzero"`
+	Shares     []ShareRow     `json:"shares,omitzero"`
+	Namespaces []NamespaceRow `json:"namespaces,omitzero"`
 }
 
 // CardRow is one card.
@@ -48,6 +49,12 @@ type ShareRow struct {
 	UUID      string           `json:"uuid"`
 	Booked    share.Use        `json:"booked"`
 	Used      *cluster.Reading `json:"used,omitempty"`
+	// Recorded is absent until the agent has written it.
+	Recorded *Recorded `json:"recorded,omitempty"`
+	// IdleSeconds is how long the pod has been idle: 0 if it is not, and absent if that is unknown.
+	IdleSeconds *int64 `json:"idleSeconds,omitempty"`
+	// Suggested is a smaller share that would do.
+	Suggested *share.Use `json:"suggested,omitempty"`
 	// Card is absent where the card is no longer published.
 	Card *CardFacts `json:"card,omitempty"`
 }
@@ -90,6 +97,7 @@ func Shares(s *cluster.Snapshot, pods []corev1.Pod) []ShareRow {
 				rows = append(rows, ShareRow{
 					Namespace: pod.Namespace, Pod: pod.Name, Container: container.Name, Node: pod.Spec.NodeName,
 					UUID: grant.UUID, Booked: grant.Use, Used: containerReading(s.Usage, subject), Card: facts[grant.UUID],
+					Recorded: recorded(pod, container.Name, grant.UUID), IdleSeconds: idleSeconds(pod, s.Now),
 				})
 			}
 		}
@@ -113,51 +121,51 @@ func containerReading(usage cluster.Usage, subject cluster.Subject) *cluster.Rea
 
 // Print writes the tables that have rows.
 func (t Top) Print(out io.Writer) {
-	w := printers.GetNewTabWriter(out)
-	if len(t.Cards) > 0 {
-		row(w, "NODE", "CARD", "MODEL", "STATE", "PODS", "MEMORY", "USED/BOOKED/USABLE", "COMPUTE", "USED/BOOKED", "LEVEL")
+	gap := ""
+	table := func(rows int, write func()) {
+		if rows > 0 {
+			fmt.Fprint(out, gap)
+			write()
+			gap = "\n"
+		}
 	}
-	for _, c := range t.Cards {
-		used, usedMemory, usedCompute := reading(c.Used)
-		state := c.State
+	table(len(t.Cards), func() { printCards(out, t.Cards) })
+	table(len(t.Shares), func() { printShares(out, t.Shares) })
+	table(len(t.Namespaces), func() { printNamespaces(out, t.Namespaces) })
+}
+
+func printCards(out io.Writer, rows []CardRow) {
+	w := printers.GetNewTabWriter(out)
+	row(w, "NODE", "CARD", "MODEL", "STATE", "PODS", "MEMORY", "USED/BOOKED/USABLE", "COMPUTE", "USED/BOOKED", "LEVEL")
+	for _, c := range rows {
+		f, state := c.figures(), c.State
 		if c.ForeignMemoryMiB > 0 {
 			state += fmt.Sprintf(", %d MiB foreign", c.ForeignMemoryMiB)
 		}
 		row(w, c.Node, fmt.Sprint(c.Index), c.Model, state, fmt.Sprint(c.Pods),
-			bar(used.MemoryMiB, c.Booked.MemoryMiB, c.UsableMemoryMiB), fmt.Sprintf("%s/%d/%d MiB", usedMemory, c.Booked.MemoryMiB, c.UsableMemoryMiB),
-			bar(used.ComputePercent, c.Booked.ComputeMilli/10, 100), usedCompute+"/"+percent(c.Booked.ComputeMilli), string(c.Levels.Memory))
-	}
-	_ = w.Flush()
-	if len(t.Shares) == 0 {
-		return
-	}
-	if len(t.Cards) > 0 {
-		fmt.Fprintln(out)
-	}
-	w = printers.GetNewTabWriter(out)
-	row(w, "NAMESPACE", "POD", "CONTAINER", "NODE", "CARD", "MEMORY", "USED/LIMIT", "COMPUTE", "KILLS", "THROTTLED", "REFUSED")
-	for _, s := range t.Shares {
-		used, usedMemory, usedCompute := reading(s.Used)
-		card, kills, throttled, refused := s.UUID, "?", "?", "?"
-		if s.Card != nil {
-			card = fmt.Sprint(s.Card.Index)
-		}
-		if s.Used != nil {
-			kills, throttled, refused = fmt.Sprint(used.Kills), fmt.Sprintf("%.0fs", used.ThrottledSeconds), fmt.Sprint(used.Refusals)
-		}
-		row(w, s.Namespace, s.Pod, s.Container, s.Node, card,
-			bar(used.MemoryMiB, s.Booked.MemoryMiB, s.Booked.MemoryMiB), fmt.Sprintf("%s/%d MiB", usedMemory, s.Booked.MemoryMiB),
-			usedCompute+"/"+percent(s.Booked.ComputeMilli), kills, throttled, refused)
+			bar(f.memoryMiB, f.bookedMiB, c.UsableMemoryMiB), fmt.Sprintf("%s/%d/%d MiB", figure(f.memoryMiB, ""), f.bookedMiB, c.UsableMemoryMiB),
+			bar(f.computePercent, c.Booked.ComputeMilli/10, 100), figure(f.computePercent, "")+"/"+percent(c.Booked.ComputeMilli), string(c.Levels.Memory))
 	}
 	_ = w.Flush()
 }
 
-// reading returns a reading and its two figures as text, with "?" where there is none.
-func reading(r *cluster.Reading) (value cluster.Reading, memory, compute string) {
-	if r == nil {
-		return cluster.Reading{}, "?", "?"
+func printShares(out io.Writer, rows []ShareRow) {
+	w := printers.GetNewTabWriter(out)
+	row(w, "NAMESPACE", "POD", "CONTAINER", "NODE", "CARD", "MEMORY", "USED/LIMIT", "COMPUTE", "KILLS", "THROTTLED", "REFUSED", "PEAK", "IDLE", "SUGGESTED")
+	for _, s := range rows {
+		f, card, suggested := s.figures(), s.UUID, "-"
+		if s.Card != nil {
+			card = fmt.Sprint(s.Card.Index)
+		}
+		if s.Suggested != nil {
+			suggested = fmt.Sprintf("%d MiB, %s", s.Suggested.MemoryMiB, percent(s.Suggested.ComputeMilli))
+		}
+		row(w, s.Namespace, s.Pod, s.Container, s.Node, card,
+			bar(f.memoryMiB, f.bookedMiB, f.bookedMiB), figure(f.memoryMiB, "")+"/"+figure(f.bookedMiB, " MiB"),
+			figure(f.computePercent, "")+"/"+percent(s.Booked.ComputeMilli), figure(f.kills, ""), figure(f.throttledSeconds, "s"), figure(f.refusals, ""),
+			figure(f.peakMiB, " MiB"), idleTime(f.idle), suggested)
 	}
-	return *r, fmt.Sprint(r.MemoryMiB), fmt.Sprint(r.ComputePercent)
+	_ = w.Flush()
 }
 
 func percent(milli int64) string { return fmt.Sprintf("%g%%", float64(milli)/10) }

@@ -36,6 +36,7 @@ type Why struct {
 // Explain reports on a pod, given the Events about it.
 func Explain(s *cluster.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
 	why := Why{Namespace: pod.Namespace, Pod: pod.Name, Summary: summary(pod), Shares: Shares(s, []corev1.Pod{*pod}), Warnings: warnings(pod, events)}
+	Suggest(why.Shares, s.Now.Add(-SuggestAfter))
 	for change := range strings.Lines(pod.Annotations[share.ChangesAnnotation]) {
 		why.Changes = append(why.Changes, strings.TrimSpace(change))
 	}
@@ -80,7 +81,13 @@ func warnings(pod *corev1.Pod, events []corev1.Event) []string {
 			found = append(found, prefix+": "+message)
 		}
 	}
+	if _, err := share.UsageOf(pod.Status.Conditions); err != nil {
+		add("Its use cannot be read", err.Error())
+	}
 	for _, c := range pod.Status.Conditions {
+		if c.Type == share.ConditionUsage || c.Type == share.ConditionIdle {
+			continue
+		}
 		if kind, ours := strings.CutPrefix(string(c.Type), v1alpha1.GroupVersion.Group+"/"); ours && c.Status == corev1.ConditionTrue {
 			add(kind+" at "+c.LastTransitionTime.UTC().Format(time.RFC3339), c.Message)
 		}
@@ -101,7 +108,7 @@ func warnings(pod *corev1.Pod, events []corev1.Event) []string {
 
 // nodeWarnings says what a bound pod's own conditions may not show yet, or cannot because its agent is away.
 func nodeWarnings(s *cluster.Snapshot, pod *corev1.Pod, shares []ShareRow) (found []string) {
-	if len(shares) == 0 || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+	if len(shares) == 0 || cluster.Ended(pod) {
 		return nil
 	}
 	if reason := s.Unwatched()(pod.Spec.NodeName); reason != "" {
@@ -169,11 +176,7 @@ func (s ShareRow) lines() []string {
 			lines = append(lines, "  "+c.Message)
 		}
 	}
-	if u := s.Used; u != nil {
-		lines = append(lines, fmt.Sprintf("  uses %d MiB and %d%% compute; %d allocation(s) refused, %d kill(s), throttled for %.1fs",
-			u.MemoryMiB, u.ComputePercent, u.Refusals, u.Kills, u.ThrottledSeconds))
-	}
-	return lines
+	return append(lines, s.usageLines()...)
 }
 
 func amount(u share.Use) string {
