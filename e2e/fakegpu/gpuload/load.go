@@ -54,7 +54,7 @@ func run(ctx context.Context, o options) error {
 	}
 	group.Go(func() error {
 		// A parent with no memory of its own leaves the cards to its children, like a notebook server.
-		holds := o.memory > 0 || o.grow > 0 || o.cache > 0 || o.busy > 0 && len(o.children) == 0
+		holds := o.memory > 0 || o.grow > 0 || o.cache > 0 || o.utilization > 0 || o.busy > 0 && len(o.children) == 0
 		if holds || o.info {
 			if err := load(ctx, o); err != nil {
 				return err

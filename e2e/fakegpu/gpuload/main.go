@@ -22,6 +22,7 @@ import (
 type options struct {
 	memory, grow, until size
 	cache               size
+	utilization         float64
 	call                driver.Call
 	threads, processes  int
 	loop, info          bool
@@ -58,6 +59,7 @@ func parseFlags() options {
 	flag.DurationVar(&o.every, "every", time.Second, "time between the steps of --grow, or the rounds of --loop")
 	flag.BoolVar(&o.loop, "loop", false, "allocate --memory and free it, again and again")
 	flag.Var(&o.cache, "cache", "first take this much as a cache; like PyTorch, free it when an allocation fails, and try again")
+	flag.Float64Var(&o.utilization, "gpu-memory-utilization", 0, "like vLLM, take this part of each card's total, and fail unless that much is free")
 	flag.IntVar(&o.threads, "threads", 1, "how many threads each do what --memory, --grow and --loop say")
 	flag.IntVar(&o.processes, "processes", 1, "how many processes each do all that the other flags say")
 	flag.IntVar(&o.card, "card", -1, "use only this one of the visible cards, counted from 0")

@@ -35,9 +35,28 @@ func (a *allocator) allocate(bytes size) (driver.Block, error) {
 	return block, nil
 }
 
+// takePart takes a part of the memory that the card shows.
+func (a *allocator) takePart(part float64) error {
+	total, free, err := a.Sizes()
+	if err != nil {
+		return err
+	}
+	wanted := size(float64(total) * part)
+	if size(free) < wanted {
+		return fmt.Errorf("%s of %s is free, which is less than the %s wanted", size(free), size(total), wanted)
+	}
+	_, err = a.allocate(wanted)
+	return err
+}
+
 // takeMemory fills the caches, and then runs the threads.
 func takeMemory(ctx context.Context, o options, cards []*allocator) error {
 	for _, card := range cards {
+		if o.utilization > 0 {
+			if err := card.takePart(o.utilization); err != nil {
+				return err
+			}
+		}
 		if o.cache > 0 {
 			block, err := card.allocate(o.cache)
 			if err != nil {
