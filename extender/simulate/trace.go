@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/gpuslice/gpuslice/api/share"
@@ -41,6 +42,8 @@ const (
 	maxPods   = 2_000_000
 	maxModels = 64
 )
+
+var controllerName = regexp.MustCompile(`^[a-z0-9]+([-./]+[a-z0-9]+)*$`)
 
 // Node is one node of a simulated cluster.
 type Node struct {
@@ -114,11 +117,24 @@ func ReadPods(file io.Reader) ([]Pod, error) {
 			Models:           r.models(columnModels),
 			ExcludeModels:    r.models(columnExcludeModels),
 			PreferModels:     r.models(columnPreferModels),
-			Controller:       r.text(columnController),
+			Controller:       r.controller(),
 			CardAntiAffinity: share.AntiAffinity(strings.ToLower(r.text(columnAntiAffinity))),
 		}
 		return p, p.validate()
 	})
+}
+
+// controller reads a pod's controller. Two spellings of one would be taken for two, so only Kubernetes' own will do.
+// In a file with no anti-affinity the column means nothing, and may hold anything.
+func (r *row) controller() string {
+	name := r.text(columnController)
+	if _, matters := r.columns[columnAntiAffinity]; !matters || name == "" {
+		return ""
+	}
+	if !controllerName.MatchString(name) {
+		r.err = cmp.Or(r.err, fmt.Errorf("%s is %.40q: want a name as Kubernetes writes it, in lower case, such as web or team-a/web", columnController, name))
+	}
+	return name
 }
 
 // models reads a list of models. A model matches by its words alone, so "!T4" would mean a T4, and "T4,A10" no card.
