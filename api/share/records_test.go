@@ -10,7 +10,7 @@ import (
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 )
 
-// The texts in these two tests stand on users' running pods. Every later release must read them.
+// The texts in these tests stand on users' running pods. Every later release must read them.
 
 func TestStoredLimitsOpenWhole(t *testing.T) {
 	const stored = `{"version":1,"containers":[{"name":"a","cards":2,"memoryFraction":"1/3","compute":"1/3"},{"name":"b","cards":1,"memoryMiB":8192}],` +
@@ -41,6 +41,29 @@ func TestStoredAllocationOpensWhole(t *testing.T) {
 		t.Errorf("error %v, allocation (-want +got):\n%s", err, diff)
 	}
 	if text, err := want.Encode(); err != nil || text != stored {
+		t.Errorf("encoded as %s, %v", text, err)
+	}
+}
+
+func TestAStoredChoiceOfCardsOpensWhole(t *testing.T) {
+	const stored = `{"version":1,"containers":[{"name":"a","cards":1,"memoryMiB":1}],"excludeModels":["T4"],"preferModels":["A100","L4"],` +
+		`"sameCard":true,"cardAntiAffinity":"preferred","ceiling":{"excludeModels":["H100"]}}`
+	limits, err := LimitsOf(map[string]string{LimitsAnnotation: stored})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if text, err := limits.Encode(); err != nil || text != stored {
+		t.Errorf("encoded as %s, %v", text, err)
+	}
+}
+
+func TestAStoredDryRunOpensWhole(t *testing.T) {
+	const stored = `{"version":1,"policies":{"p":2},"containers":1,"gpu":true,"refusals":["a"],"changes":["b"],"warnings":["c"],"truncated":true}`
+	record, err := DryRunOf(map[string]string{DryRunAnnotation: stored})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if text, err := record.Encode(); err != nil || text != stored {
 		t.Errorf("encoded as %s, %v", text, err)
 	}
 }
