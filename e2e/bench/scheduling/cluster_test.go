@@ -16,6 +16,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -66,6 +67,14 @@ func (c *cluster) stop(processes ...string) {
 	for _, process := range processes {
 		harness.Must(c.b, c.Stop(c.b.Context(), process, syscall.SIGTERM))
 	}
+}
+
+func (c *cluster) process(name string) procfs.Proc {
+	pid, err := c.PID(name)
+	harness.Must(c.b, err)
+	process, err := procfs.NewProc(pid)
+	harness.Must(c.b, err)
+	return process
 }
 
 // start runs a replica of the scheduler and the extender, as the chart ships them.

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -28,7 +27,10 @@ const arrivals = 1000
 func BenchmarkFootprint(b *testing.B) {
 	const nodes, booked, sample = 5000, 50_000, 500
 	c := newCluster(b, equalNodes(nodes))
-	c.create(booked, func(i int) *corev1.Pod { return boundPod(b, i, c.nodes[i%nodes], i/nodes%cardsPerNode) })
+	c.create(booked, func(i int) *corev1.Pod {
+		pod, s := mixedPod(i)
+		return bind(b, pod, s, c.nodes[i%nodes], i/nodes%cardsPerNode)
+	})
 
 	start := time.Now()
 	r := c.start(0)
@@ -63,11 +65,7 @@ func BenchmarkFootprint(b *testing.B) {
 	if cards := scrape(b, r)["gpuslice_extender_booked_compute_cards/NVIDIA A10"]; cards < booked/20 {
 		b.Fatalf("the extender knows of only %v booked cards", cards)
 	}
-	pid, err := c.PID(r.Process)
-	harness.Must(b, err)
-	process, err := procfs.NewProc(pid)
-	harness.Must(b, err)
-	status, err := process.NewStatus()
+	status, err := c.process(r.Process).NewStatus()
 	harness.Must(b, err)
 	b.ReportMetric(float64(status.VmHWM)/share.MiB, "MiB/peak")
 }
@@ -109,10 +107,13 @@ func mixedPod(i int) (*corev1.Pod, share.Share) {
 	return pod, s
 }
 
-func boundPod(b *testing.B, i int, node sandbox.HollowNode, card int) *corev1.Pod {
-	pod, s := mixedPod(i)
-	grant := share.Grant{UUID: node.Cards[card].UUID, Use: s.On(cardMiB)}
-	record, err := share.Allocation{Containers: []share.ContainerAllocation{{Name: "main", Cards: []share.Grant{grant}}}}.Encode()
+// bind gives a pod its node, and its share of the cards from firstCard on.
+func bind(b *testing.B, pod *corev1.Pod, s share.Share, node sandbox.HollowNode, firstCard int) *corev1.Pod {
+	container := share.ContainerAllocation{Name: "main"}
+	for _, card := range node.Cards[firstCard : firstCard+s.Cards] {
+		container.Add(s, card.UUID, cardMiB)
+	}
+	record, err := share.Allocation{Containers: []share.ContainerAllocation{container}}.Encode()
 	if err != nil {
 		b.Error(err)
 	}

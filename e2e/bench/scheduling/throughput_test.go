@@ -3,6 +3,10 @@ package scheduling
 import (
 	"flag"
 	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,38 +21,84 @@ import (
 	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
 )
 
-var queued = flag.Int("pods", 1500, "The pods that a scheduler is given in each turn.")
+var (
+	queued  = flag.Int("pods", 1000, "The pods that a scheduler is given in each turn.")
+	runs    = flag.Int("runs", 5, "The turns that each scheduler takes.")
+	sampled = flag.Int("sample", 0, "percentageOfNodesToScore for both schedulers; 0 is the default of both.")
+)
 
-// quarters is the whole-number resource by which the stock scheduler counts quarter cards.
-const quarters corev1.ResourceName = "example.com/quarters"
+// thousandths is the plain extended resource by which the stock scheduler counts the same shares.
+const thousandths corev1.ResourceName = "example.com/thousandths"
 
-// BenchmarkThroughput has the stock scheduler and gpuslice's take turns on one
-// cluster. Each finds its pods queued, and is timed from its first bind to its last.
+// BenchmarkThroughput has the stock scheduler and gpuslice's take turns on one half-full cluster, with pods of
+// the same mixed shapes. Each finds its pods queued, and is timed from its first bind to its last.
 func BenchmarkThroughput(b *testing.B) {
 	for _, count := range []int{1000, 5000} {
 		b.Run(fmt.Sprint("nodes=", count), func(b *testing.B) {
-			nodes := equalNodes(count)
-			for i := range nodes {
-				nodes[i].Resources = corev1.ResourceList{quarters: *resource.NewQuantity(4*cardsPerNode, resource.DecimalSI)}
+			c := newHalfFullCluster(b, count)
+			c.sample(*sampled)
+			var stocks, ours, ratios []float64
+			for run := range *runs {
+				// They go first in turn, so that a drift in the machine's speed favours neither.
+				var stock, our float64
+				if run%2 == 0 {
+					stock, our = c.stockTurn(run), c.ourTurn(run)
+				} else {
+					our, stock = c.ourTurn(run), c.stockTurn(run)
+				}
+				stocks, ours, ratios = append(stocks, stock), append(ours, our), append(ratios, our/stock)
 			}
-			c := newCluster(b, nodes)
+			reportRange(b, stocks, "stock-pods/s")
+			reportRange(b, ours, "gpuslice-pods/s")
+			reportRange(b, ratios, "of-stock")
 
-			stock, shipped := c.stockTurn("stock"), c.ourTurn("shipped", func() {
-				b.ReportMetric(c.placeOnTheOddNode().Seconds(), "s/only-fit")
-			})
-			c.sample(5)
-			sampling := c.ourTurn("sampling", func() {})
-			// The stock scheduler runs first and last, so that a drift in the machine's speed favours nobody.
-			stock = (stock + c.stockTurn("stock-again")) / 2
-
+			c.start(0)
+			b.ReportMetric(c.placeOnTheOddNode().Seconds(), "s/only-fit")
 			_, err := bookings.Audit(c.nodes, c.pods())
 			harness.Must(b, err)
-			b.ReportMetric(rate(stock), "stock-pods/s")
-			b.ReportMetric(rate(shipped), "gpuslice-pods/s")
-			b.ReportMetric(rate(shipped)/rate(stock), "of-stock")
-			b.ReportMetric(rate(sampling)/rate(stock), "of-stock-at-5%")
 		})
 	}
+}
+
+func reportRange(b *testing.B, figures []float64, unit string) {
+	slices.Sort(figures)
+	last := len(figures) - 1
+	b.ReportMetric(figures[0], unit+"-least")
+	b.ReportMetric((figures[last/2]+figures[(last+1)/2])/2, unit+"-median")
+	b.ReportMetric(figures[last], unit+"-most")
+}
+
+// newHalfFullCluster returns nodes that are from nearly empty to nearly full, for either scheduler.
+// Each has a pod of up to seven whole cards, and a share of the next.
+func newHalfFullCluster(b *testing.B, count int) *cluster {
+	nodes := equalNodes(count)
+	for i := range nodes {
+		nodes[i].Resources = corev1.ResourceList{thousandths: *resource.NewQuantity(share.WholeCompute*cardsPerNode, resource.DecimalSI)}
+	}
+	var running []*corev1.Pod
+	random := rand.New(rand.NewPCG(1, 0))
+	for _, node := range nodes {
+		run := func(s share.Share, firstCard int) {
+			pod := bookings.Pod(namespace, fmt.Sprint("running-", len(running)), s)
+			pod.Spec.Containers[0].Resources.Requests[corev1.ResourceCPU] = *resource.NewQuantity(int64(s.Cards)*(1+random.Int64N(8)), resource.DecimalSI)
+			running = append(running, bind(b, countInThousandths(pod, s), s, node, firstCard))
+		}
+		whole := bookings.Part(share.WholeCompute)
+		if whole.Cards = random.IntN(cardsPerNode); whole.Cards > 0 {
+			run(whole, 0)
+		}
+		run(bookings.Part(50*(1+random.Int64N(19))), whole.Cards)
+	}
+	c := newCluster(b, nodes)
+	c.create(len(running), func(i int) *corev1.Pod { return running[i] })
+	return c
+}
+
+func countInThousandths(pod *corev1.Pod, s share.Share) *corev1.Pod {
+	amount := *resource.NewQuantity(int64(s.Cards)*s.On(cardMiB).ComputeMilli, resource.DecimalSI)
+	resources := &pod.Spec.Containers[0].Resources
+	resources.Requests[thousandths], resources.Limits[thousandths] = amount, amount
+	return pod
 }
 
 // sample sets percentageOfNodesToScore for the replicas that start from now on.
@@ -60,36 +110,71 @@ func (c *cluster) sample(percent int) {
 	harness.Must(c.b, c.Client.Update(c.b.Context(), &config))
 }
 
-func rate(took time.Duration) float64 { return float64(*queued-1) / took.Seconds() }
+// stockConfiguration is the scheduler's default, but for the sample and the chart's rate limits: at its own it would bind 50 pods a second.
+const stockConfiguration = `apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+clientConnection: {kubeconfig: %q, qps: 500, burst: 1000}
+leaderElection: {leaderElect: false}
+percentageOfNodesToScore: %d
+`
 
-func span(times []time.Time) time.Duration { return times[len(times)-1].Sub(times[0]) }
-
-func (c *cluster) stockTurn(run string) time.Duration {
-	c.create(*queued, func(i int) *corev1.Pod {
-		pod := labelled(bookings.Pod(namespace, fmt.Sprint(run, "-", i), share.Share{}), run)
-		pod.Spec.SchedulerName = corev1.DefaultSchedulerName
-		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{quarters: resource.MustParse("1")}
-		return pod
+func (c *cluster) stockTurn(run int) (podsPerSecond float64) {
+	binds := c.queue("stock", run, func(pod *corev1.Pod, s share.Share) {
+		pod.Spec.SchedulerName, pod.Annotations = corev1.DefaultSchedulerName, nil
+		for name := range s.Resources() {
+			delete(pod.Spec.Containers[0].Resources.Requests, name)
+			delete(pod.Spec.Containers[0].Resources.Limits, name)
+		}
+		countInThousandths(pod, s)
 	})
-	binds := c.watchBinds(run)
-	// Its defaults, but for the chart's rate limits: at its own it would bind 50 pods a second.
-	harness.Must(c.b, c.StartProcess("stock", "kube-scheduler",
-		"--kubeconfig="+c.Kubeconfig(), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"))
+	config := filepath.Join(c.Dir, "stock.yaml")
+	harness.Must(c.b, os.WriteFile(config, fmt.Appendf(nil, stockConfiguration, c.Kubeconfig(), *sampled), 0o600))
+	harness.Must(c.b, c.StartProcess("stock", "kube-scheduler", "--config="+config, "--secure-port=0"))
 	defer c.stop("stock")
-	return span(binds.await(*queued))
+	return c.pace(binds, "stock")
 }
 
-// ourTurn calls afterwards while the replica still runs.
-func (c *cluster) ourTurn(run string, afterwards func()) time.Duration {
-	c.create(*queued, func(i int) *corev1.Pod {
-		return labelled(bookings.Pod(namespace, fmt.Sprint(run, "-", i), bookings.Part(250)), run)
-	})
-	binds := c.watchBinds(run)
+func (c *cluster) ourTurn(run int) (podsPerSecond float64) {
+	binds := c.queue("gpuslice", run, func(*corev1.Pod, share.Share) {})
 	r := c.start(0)
-	took := span(binds.await(*queued))
-	afterwards()
-	c.stop(r.KubeScheduler, r.Process)
-	return took
+	defer c.stop(r.KubeScheduler, r.Process)
+	return c.pace(binds, r.KubeScheduler, r.Process)
+}
+
+// queue creates a turn's pods, whose shapes depend on the run alone.
+func (c *cluster) queue(scheduler string, run int, adapt func(*corev1.Pod, share.Share)) *binds {
+	turn := fmt.Sprint(scheduler, "-", run)
+	c.create(*queued, func(i int) *corev1.Pod {
+		pod, s := mixedPod(run**queued + i)
+		pod.Name = fmt.Sprint(turn, "-", i)
+		adapt(pod, s)
+		return labelled(pod, turn)
+	})
+	return c.watchBinds(turn)
+}
+
+// pace waits for a turn's binds and returns their rate. It logs the CPU time that each process took for a pod.
+func (c *cluster) pace(binds *binds, processes ...string) (podsPerSecond float64) {
+	processes = append(processes, "kube-apiserver", "etcd")
+	already := len(binds.await(1))
+	before := c.cpuSeconds(processes)
+	times := binds.await(*queued)
+	podsPerSecond = float64(*queued-1) / times[*queued-1].Sub(times[0]).Seconds()
+	line := fmt.Sprintf("%.0f pods/s; CPU for a pod:", podsPerSecond)
+	for i, after := range c.cpuSeconds(processes) {
+		line += fmt.Sprintf(" %s %.2f ms", processes[i], 1000*(after-before[i])/float64(*queued-already))
+	}
+	c.b.Log(line)
+	return podsPerSecond
+}
+
+func (c *cluster) cpuSeconds(processes []string) (seconds []float64) {
+	for _, name := range processes {
+		stat, err := c.process(name).Stat()
+		harness.Must(c.b, err)
+		seconds = append(seconds, stat.CPUTime())
+	}
+	return seconds
 }
 
 // placeOnTheOddNode adds a node with one large card. It returns the longest that it takes
