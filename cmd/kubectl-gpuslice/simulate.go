@@ -24,6 +24,7 @@ type simulateOptions struct {
 	strategy         string
 	compare          []string
 	placements, plot string
+	nodeHours        bool
 }
 
 func newSimulateCommand(streams genericiooptions.IOStreams) *cobra.Command {
@@ -49,6 +50,7 @@ Columns of --pods:  name, cpu_milli, memory_mib, num_gpu, gpu_milli (thousandths
 	flags.StringSliceVar(&o.compare, "compare", nil, "other strategies to show in the summary and the plot")
 	flags.StringVar(&o.placements, "placements", "", "write each pod's node and cards to this CSV file")
 	flags.StringVar(&o.plot, "plot", "", "draw allocation against arrivals in this .svg, .png or .pdf file")
+	flags.BoolVar(&o.nodeHours, "node-hours", false, "also run a day of such pods on an autoscaled cluster, and count the nodes' hours")
 	return cmd
 }
 
@@ -59,6 +61,29 @@ type simulation struct {
 	placements []simulate.Placement
 	// allocated holds the booked part of all cards' compute after each pod.
 	allocated []float64
+	// densities holds the density at each of densityLoads that the cluster has reached.
+	densities []float64
+	// nodeHours and refusedInDay are the outcome of [simulate.NodeHours].
+	nodeHours    float64
+	refusedInDay int
+}
+
+// densityLoads are the allocated parts of the cluster at which its density is shown.
+var densityLoads = []float64{0.25, 0.5, 0.75}
+
+func (s *simulation) place(pod simulate.Pod) error {
+	placement, err := s.cluster.Place(pod)
+	if err != nil {
+		return err
+	}
+	compute, memory := s.cluster.Allocation()
+	s.placements, s.allocated = append(s.placements, placement), append(s.allocated, compute)
+	for _, load := range densityLoads[len(s.densities):] {
+		if max(compute, memory) >= load {
+			s.densities = append(s.densities, s.cluster.Density())
+		}
+	}
+	return nil
 }
 
 func (o *simulateOptions) run(ctx context.Context) error {
@@ -79,12 +104,21 @@ func (o *simulateOptions) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		runs = append(runs, &simulation{strategy: strategy, cluster: cluster})
+		run := &simulation{strategy: strategy, cluster: cluster}
+		if o.nodeHours {
+			if run.nodeHours, run.refusedInDay, err = simulate.NodeHours(ctx, nodes, pods, strategy, 1); err != nil {
+				return fmt.Errorf("--node-hours: %w", err)
+			}
+		}
+		runs = append(runs, run)
 	}
 	if err := placeAll(ctx, runs, pods, o.streams.ErrOut); err != nil {
 		return err
 	}
-	err := printSimulations(o.streams.Out, len(nodes), pods, runs)
+	err := errors.Join(printSimulations(o.streams.Out, len(nodes), pods, runs), printDensities(o.streams.Out, runs))
+	if o.nodeHours {
+		err = errors.Join(err, printNodeHours(o.streams.Out, runs))
+	}
 	if o.placements != "" {
 		err = errors.Join(err, writePlacements(o.placements, pods, runs[0].placements))
 	}
@@ -147,12 +181,9 @@ func placeAll(ctx context.Context, runs []*simulation, pods []simulate.Pod, prog
 			return errors.New("interrupted: nothing was written")
 		}
 		for _, run := range runs {
-			placement, err := run.cluster.Place(pod)
-			if err != nil {
+			if err := run.place(pod); err != nil {
 				return err
 			}
-			compute, _ := run.cluster.Allocation()
-			run.placements, run.allocated = append(run.placements, placement), append(run.allocated, compute)
 		}
 		_ = bar.Add(1)
 	}

@@ -42,6 +42,34 @@ func printSimulations(out io.Writer, nodes int, pods []simulate.Pod, runs []*sim
 	return table.Flush()
 }
 
+func printDensities(out io.Writer, runs []*simulation) error {
+	table := printers.GetNewTabWriter(out)
+	fmt.Fprint(out, "\nDensity is the allocated part of the cards on the nodes that hold a share.\n\n")
+	fmt.Fprint(table, "STRATEGY")
+	for _, load := range densityLoads {
+		fmt.Fprintf(table, "\tAT %.0f%% LOAD", 100*load)
+	}
+	fmt.Fprintln(table, "\tAT THE END")
+	for _, run := range runs {
+		fmt.Fprint(table, run.strategy)
+		for _, density := range run.densities {
+			fmt.Fprintf(table, "\t%.2f%%", 100*density)
+		}
+		fmt.Fprintf(table, "%s\t%.2f%%\n", strings.Repeat("\t-", len(densityLoads)-len(run.densities)), 100*run.cluster.Density())
+	}
+	return table.Flush()
+}
+
+func printNodeHours(out io.Writer, runs []*simulation) error {
+	table := printers.GetNewTabWriter(out)
+	fmt.Fprint(out, "\nIn a day with an autoscaler, where such pods come and go:\n\n")
+	fmt.Fprintln(table, "STRATEGY\tNODE-HOURS\tREFUSED")
+	for _, run := range runs {
+		fmt.Fprintf(table, "%s\t%.0f\t%d\n", run.strategy, run.nodeHours, run.refusedInDay)
+	}
+	return table.Flush()
+}
+
 func percentOfCards(pod simulate.Pod, cards int) float64 {
 	return 100 * float64(pod.Cards) * float64(pod.GPUMilli) / share.WholeCompute / float64(cards)
 }

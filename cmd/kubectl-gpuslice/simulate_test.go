@@ -44,6 +44,12 @@ func TestSimulateWritesSummaryPlacementsAndPlot(t *testing.T) {
 STRATEGY   PLACED   REFUSED   COMPUTE ALLOCATED   MEMORY ALLOCATED
 pack       3        1         83.33%              83.33%
 best-fit   3        1         83.33%              83.33%
+
+Density is the allocated part of the cards on the nodes that hold a share.
+
+STRATEGY   AT 25% LOAD   AT 50% LOAD   AT 75% LOAD   AT THE END
+pack       100.00%       100.00%       83.33%        83.33%
+best-fit   100.00%       100.00%       83.33%        83.33%
 `
 	if diff := cmp.Diff(wantSummary, stdout); diff != "" {
 		t.Errorf("summary (-want +got):\n%s", diff)
@@ -57,6 +63,19 @@ best-fit   3        1         83.33%              83.33%
 	}
 }
 
+func TestSimulateCountsNodeHoursAndMarksLoadsNotReached(t *testing.T) {
+	code, stdout, stderr := simulateIn(t, "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\np,1,1,1,100,T4\n", "--node-hours")
+	if code != 0 {
+		t.Fatalf("exit %d: %s", code, stderr)
+	}
+	// Only one node has a T4, and there is always a pod for it.
+	for _, want := range []string{"pack       -             -             -             10.00%\n", "REFUSED\npack       24 "} {
+		if !strings.Contains(stdout, want) {
+			t.Errorf("output lacks %q:\n%s", want, stdout)
+		}
+	}
+}
+
 func TestSimulateRefusesWhatItCannotUse(t *testing.T) {
 	tests := map[string]struct {
 		pods, flag, want string
@@ -65,6 +84,7 @@ func TestSimulateRefusesWhatItCannotUse(t *testing.T) {
 		"an unknown strategy": {simulatedPods, "--strategy=tight", "use pack, spread or best-fit"},
 		"an unknown format":   {simulatedPods, "--plot=out.bmp", "want a name that ends in .svg"},
 		"a missing file":      {simulatedPods, "--pods=other.csv", "other.csv"},
+		"a day with no GPU":   {"name,cpu_milli,memory_mib,num_gpu,gpu_milli\np,1,1,0,0\n", "--node-hours", "no pod asks for a card"},
 		"output onto input":   {simulatedPods, "--placements=./pods.csv", "would be overwritten"},
 	}
 	for name, tt := range tests {

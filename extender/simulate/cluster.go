@@ -79,18 +79,22 @@ func (c *Cluster) add(n Node) {
 // Place gives a pod its one try. A pod that fits nowhere gets the zero
 // Placement; an error means that the pod itself is not valid.
 func (c *Cluster) Place(pod Pod) (Placement, error) {
+	return c.place(pod, c.placer.Best)
+}
+
+// place books a pod on the node that choose gives, which is -1 for none.
+func (c *Cluster) place(pod Pod, choose func(*pack.Demand, []*pack.Node) int) (Placement, error) {
 	d, err := c.demand(pod)
 	if err != nil {
 		return Placement{}, fmt.Errorf("pod %q: %w", pod.Name, err)
 	}
 	c.placer.Observe(d)
 	c.placer.Refresh(slices.Values(c.nodes))
-	nodes := c.nodesFor(pod)
-	best := c.placer.Best(d, nodes)
+	best := choose(d, c.nodesFor(pod))
 	if best < 0 {
 		return Placement{}, nil
 	}
-	booked, refusal := c.placer.Place(d, nodes[best])
+	booked, refusal := c.placer.Place(d, c.nodesFor(pod)[best])
 	if refusal.Refused() {
 		return Placement{}, nil
 	}
@@ -151,4 +155,20 @@ func (c *Cluster) Cards() int { return int(c.capacity.ComputeMilli / share.Whole
 // Allocation returns the booked part of all cards' compute and of their memory, each from 0 to 1.
 func (c *Cluster) Allocation() (compute, memory float64) {
 	return float64(c.booked.ComputeMilli) / float64(c.capacity.ComputeMilli), float64(c.booked.MemoryMiB) / float64(c.capacity.MemoryMiB)
+}
+
+// Density returns the allocated part of the cards on the nodes that hold a share, from 0 to 1, or 0 if none does.
+// Those are the nodes that an autoscaler keeps. A card counts by the larger of its booked memory and compute.
+func (c *Cluster) Density() float64 {
+	var allocated, cards float64
+	for _, n := range c.nodes {
+		before := allocated
+		for _, card := range n.Cards() {
+			allocated += max(float64(card.Booked.MemoryMiB)/float64(card.UsableMiB), float64(card.Booked.ComputeMilli)/share.WholeCompute)
+		}
+		if allocated > before {
+			cards += float64(len(n.Cards()))
+		}
+	}
+	return allocated / max(cards, 1)
 }

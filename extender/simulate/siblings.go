@@ -36,4 +36,7 @@ func (c *Cluster) countSibling(p Placement, sign int) {
 	for _, card := range p.Cards {
 		byNode[p.at][card] += sign
 	}
+	if !slices.ContainsFunc(byNode[p.at], func(count int) bool { return count > 0 }) {
+		delete(byNode, p.at)
+	}
 }

@@ -1,5 +1,5 @@
-// Command packing measures how much of a cluster each strategy allocates: on
-// synthetic workloads and, given their folder, on Alibaba's public traces.
+// Command packing measures how much of a cluster each strategy allocates, and on how
+// few nodes: on synthetic workloads and, given their folder, on Alibaba's public traces.
 package main
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -32,15 +33,25 @@ func main() {
 	}
 }
 
-// figures are the two allocations, in percent, that one run gives.
-type figures [2]float64
+// figures are what one run gives.
+type figures []float64
 
-func (f figures) String() string { return fmt.Sprintf("%.2f / %.2f", f[0], f[1]) }
+func (f figures) String() string { return f.format("%.2f") }
 
-func mean(all []figures) (m figures) {
+func (f figures) format(verb string) string {
+	texts := make([]string, len(f))
+	for i, figure := range f {
+		texts[i] = fmt.Sprintf(verb, figure)
+	}
+	return strings.Join(texts, " / ")
+}
+
+func mean(all []figures) figures {
+	m := make(figures, len(all[0]))
 	for _, f := range all {
-		m[0] += f[0] / float64(len(all))
-		m[1] += f[1] / float64(len(all))
+		for i, figure := range f {
+			m[i] += figure / float64(len(all))
+		}
 	}
 	return m
 }
@@ -56,6 +67,8 @@ func overSeeds(seeds int, run func(seed uint64) (figures, error)) (figures, erro
 			return err
 		})
 	}
-	err := group.Wait()
-	return mean(all), err
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return mean(all), nil
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -117,6 +118,42 @@ func (w workload) churn(strategy string, seed uint64, percent float64) (float64,
 		}
 	}
 	return sum / samples, nil
+}
+
+// densityLoads are the percents of the cluster at which density is measured.
+var densityLoads = []float64{25, 50, 75}
+
+// density returns the density in percent at each of densityLoads, with the arrivals of fill.
+func (w workload) density(strategy string, seed uint64) (densities figures, err error) {
+	cluster, err := simulate.NewCluster(w.nodes, strategy)
+	if err != nil {
+		return nil, err
+	}
+	size, pods := w.sizer(), w.arrivals(rand.New(rand.NewPCG(seed, 0)), 130)
+	var asked float64
+	for _, load := range densityLoads {
+		for ; asked < load; pods = pods[1:] {
+			if _, err := cluster.Place(pods[0]); err != nil {
+				return nil, err
+			}
+			asked += size(pods[0])
+		}
+		densities = append(densities, 100*cluster.Density())
+	}
+	return densities, nil
+}
+
+// mostNodesInDay keeps a simulated day to about a second.
+const mostNodesInDay = 250
+
+// day returns the node-hours of a day with an autoscaler, and the pods refused. A large cluster is thinned evenly.
+func (w workload) day(strategy string, seed uint64) (figures, error) {
+	var nodes []simulate.Node
+	for group := range slices.Chunk(w.nodes, (len(w.nodes)-1)/mostNodesInDay+1) {
+		nodes = append(nodes, group[0])
+	}
+	hours, refused, err := simulate.NodeHours(context.Background(), nodes, w.pods, strategy, seed)
+	return figures{hours, float64(refused)}, err
 }
 
 // fillAndChurn returns the allocation at a load of 100%, with pods that stay and with pods that leave.

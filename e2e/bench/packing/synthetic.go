@@ -97,7 +97,7 @@ func generate(pod func(*rand.Rand) simulate.Pod, pools ...pool) workload {
 
 func reportSynthetic(out io.Writer, seeds int) error {
 	_, err := compare(out, seeds, synthetic())
-	return err
+	return errors.Join(err, compareNodes(out, seeds, synthetic()))
 }
 
 // compare prints every strategy on each workload, and returns the figures of

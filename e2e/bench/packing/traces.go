@@ -46,12 +46,14 @@ func reportTraces(out io.Writer, folder string, seeds int) error {
 	fmt.Fprintf(out, "\nAlibaba's traces: allocation in percent at 100%% / 130%% arrived, mean of %d seeds\n\n", seeds)
 	fmt.Fprintln(out, "| Trace | Best-fit, published | FGD, published | pack |\n|---|---|---|---|")
 	var bestFits, fgds, packs []figures
+	var workloads []namedWorkload
 	var misses []error
 	for _, p := range published {
 		w, err := readTrace(folder, p.trace)
 		if err != nil {
 			return err
 		}
+		workloads = append(workloads, namedWorkload{p.trace, w})
 		pack, err := overSeeds(seeds, func(seed uint64) (figures, error) { return w.fill("pack", seed) })
 		if err != nil {
 			return err
@@ -63,7 +65,7 @@ func reportTraces(out io.Writer, folder string, seeds int) error {
 		}
 	}
 	fmt.Fprintf(out, "| mean | %s | %s | %s |\n", mean(bestFits), mean(fgds), mean(packs))
-	return errors.Join(append(misses, reportDefaultTrace(out, folder, seeds))...)
+	return errors.Join(append(misses, compareNodes(out, seeds, workloads), reportDefaultTrace(out, folder, seeds))...)
 }
 
 // reportDefaultTrace checks the protocol by its best-fit, and then lets the trace's pods leave.

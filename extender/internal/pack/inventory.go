@@ -73,6 +73,8 @@ type inventory struct {
 	kinds []*kind
 	cards int
 	room  float64
+	// nodesInUse counts the nodes that hold a share.
+	nodesInUse int
 	// free is the free memory, in cards of the mean size, and the free compute.
 	free        parts
 	meanCardMiB int64
@@ -83,6 +85,9 @@ func newInventory(nodes iter.Seq[*Node]) inventory {
 	var usableMiB, freeMiB int64
 	byName, k := map[kindName]*kind{}, (*kind)(nil)
 	for n := range nodes {
+		if n.used > 0 {
+			c.nodesInUse++
+		}
 		for i := range n.cards {
 			card := &n.cards[i]
 			if card.Withheld != "" || card.UsableMiB <= 0 {

@@ -42,6 +42,8 @@ type Node struct {
 	// room is the sum of the cards' room, and emptyCards the number with all of it.
 	room       float64
 	emptyCards int
+	// used is the part of the node's cards that shares hold, in cards.
+	used float64
 	// measured is true if every card knows its distance to every other.
 	measured bool
 	// uniform is true if the cards differ only in their names, bookings and distances.
@@ -69,6 +71,7 @@ func NewNode(cards []Card, free Host) *Node {
 		n.free[i] = c.Free()
 		n.most = n.most.Max(n.free[i])
 		n.room += room(c, n.free[i])
+		n.used += partsOf(c.Booked, max(c.UsableMiB, 1)).larger()
 		if c.UsableMiB > 0 && n.free[i].MemoryMiB == c.UsableMiB {
 			n.emptyCards++
 		}

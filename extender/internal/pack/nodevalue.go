@@ -9,7 +9,7 @@ import (
 
 // The weights of the terms of a node's value, in cards.
 const (
-	balanceWeight  = 0.1
+	balanceWeight  = 0.07
 	fedWeight      = 0.28
 	lastCardWeight = 0.12
 	largePodWeight = 0.4
@@ -157,6 +157,13 @@ func (a *nodeValuer) priceLargePods(c *inventory, nodes iter.Seq[*Node]) {
 	}
 }
 
+// plenty is how many times over a node can feed its cards before more CPU or memory is worth nothing.
+// Without this bound a node's last card would be its dearest, and pods would move on to an empty node.
+const plenty = 4
+
+// balance returns the geometric mean of a node's room and of the cards that it can feed.
+func balance(room, fed float64) float64 { return math.Sqrt(room * lesser(fed, plenty*room)) }
+
 func (a *nodeValuer) value(v nodeFree) float64 {
 	if v.room == 0 {
 		// CPU and memory with no card beside them are free for pods that need no GPU.
@@ -165,8 +172,8 @@ func (a *nodeValuer) value(v nodeFree) float64 {
 	// Balance: the geometric mean of cards and CPU falls least where the node has
 	// them in the pod's own ratio, so a pod that needs much CPU goes to a node
 	// that has much. The second term does the same for memory.
-	value := balanceWeight * (math.Sqrt(v.room*float64(v.host.CPUMilli)*a.cardsPerCPUMilli) +
-		math.Sqrt(v.room*float64(v.host.MemoryMiB)*a.cardsPerMemoryMiB))
+	value := balanceWeight * (balance(v.room, float64(v.host.CPUMilli)*a.cardsPerCPUMilli) +
+		balance(v.room, float64(v.host.MemoryMiB)*a.cardsPerMemoryMiB))
 	var fedRoom, fedAtAll float64
 	for i := range a.small {
 		s := &a.small[i]

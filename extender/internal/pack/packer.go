@@ -16,6 +16,12 @@ const (
 	tightnessWeight = 0.01
 )
 
+// The weights of the cost of a running node, in cards. More saves few nodes, and leaves more gaps on a full cluster.
+const (
+	openingWeight   = 0.06
+	emptinessWeight = 0.03
+)
+
 // These set how many pods are observed between two refreshes. Prices move as free
 // room is used up, so a cluster with little room is refreshed more often. A refresh
 // takes time in proportion to the cards, so a large cluster is refreshed less often.
@@ -131,5 +137,19 @@ func (p *packer) nodeScore(n *Node, d *Demand, taken []share.Use) float64 {
 			after.emptyCards--
 		}
 	}
-	return score + p.nodeValuer.value(after) - p.nodeValuer.value(before)
+	return score + p.nodeValuer.value(after) - p.nodeValuer.value(before) - p.runningCost(n, d)
+}
+
+// runningCost is what a pod pays for keeping a node running that an autoscaler might otherwise remove.
+func (p *packer) runningCost(n *Node, d *Demand) float64 {
+	if len(n.cards) == 0 {
+		return 0
+	}
+	// Emptiness: pods keep off a node that is nearly empty, so that it empties as its own leave.
+	cost := emptinessWeight * (1 - n.used/float64(len(n.cards)))
+	if n.used == 0 && len(d.requests) > 0 {
+		// Opening: the fewer nodes are in use, the more another adds to the bill.
+		cost += openingWeight + 1/float64(1+p.inventory.nodesInUse)
+	}
+	return cost
 }
