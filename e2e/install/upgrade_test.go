@@ -25,7 +25,7 @@ import (
 func installLastRelease(t *testing.T) {
 	source := t.TempDir()
 	released.Extract(t, source)
-	build := exec.CommandContext(t.Context(), "go", "run", "./e2e/hack/dist", "-platforms=")
+	build := exec.CommandContext(t.Context(), "go", "run", "./e2e/dist", "-platforms=")
 	build.Dir = source
 	_, err := tools.Output(build)
 	harness.Must(t, err)
