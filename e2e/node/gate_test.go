@@ -50,7 +50,7 @@ func TestUnderTheGateANewKernelFailsAndTheEstablishedOneRunsOn(t *testing.T) {
 
 func TestWhatTheDriverAddsStaysInTheShareAndKillsNobody(t *testing.T) {
 	// The driver adds 6 MiB to each process. The first one takes all that it can.
-	pod := podOn("gated", parallel(t), "brimful", "1Gi", "--grow", "2Mi", "--every", "1ms", "--keep-going")
+	pod := podOn("gated", parallel(t), "brimful", "1Gi", "--memory", "960Mi", "--grow", "2Mi", "--every", "1ms", "--keep-going")
 	create(t, pod)
 	awaitEvent(t, pod, "GPUMemoryRefused", "Refused 2 MiB", "it held 1008 MiB", "the limit is 1024 MiB")
 	awaitMetric(t, pod, "gpuslice_container_refusals_total", 1)

@@ -115,7 +115,7 @@ func gates() (all []gate) {
 	files, _ := filepath.Glob(harness.Cluster.HostPath("/run/gpuslice-gate-*/status.json"))
 	for _, file := range files {
 		var g gate
-		if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &g) == nil {
+		if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &g) == nil && g.PID != 0 {
 			all = append(all, g)
 		}
 	}

@@ -23,7 +23,7 @@ func (f Folder) Log() string { return filepath.Join(string(f), "log") }
 // Spec is written by the agent.
 func (f Folder) Spec() Record[Spec] { return Record[Spec](filepath.Join(string(f), "spec.json")) }
 
-// Status is written by the gate.
+// Status is written by the gate, once the agent has begun it.
 func (f Folder) Status() Record[Status] {
 	return Record[Status](filepath.Join(string(f), "status.json"))
 }
@@ -62,7 +62,7 @@ type Status struct {
 	Container string `json:"container,omitempty"`
 	// Err says why the container is not gated. Only the agent sets it.
 	Err string `json:"-"`
-	// PID is the process that answers calls now, and Started is when the first one began.
+	// PID is the process that answers calls now, or 0 until there is one. Started is when the agent started the gate.
 	PID     int       `json:"pid"`
 	Started time.Time `json:"started"`
 	// Attached is set once the runtime has handed over a listener.

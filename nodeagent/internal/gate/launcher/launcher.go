@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -95,7 +94,8 @@ func (l *Launcher) folder(id string) gate.Folder {
 // Socket returns the path at which the runtime finds a container's gate.
 func (l *Launcher) Socket(id string) string { return l.onNode(id).Socket() }
 
-// Start starts a gate for a container, and returns once it answers at its Socket. It ends with the container.
+// Start starts a gate for a container, which ends with the container. Until ctx ends, it waits to see
+// whether the gate fails at once. One that is only slow is no failure: its Socket already takes connections.
 func (l *Launcher) Start(ctx context.Context, c Container, limits []gate.Limit) error {
 	return l.start(ctx, c.ID, gate.Spec{ContainerID: c.ID, PodUID: c.PodUID, Container: c.Name, Limits: limits})
 }
@@ -108,10 +108,10 @@ func (l *Launcher) start(ctx context.Context, id string, spec gate.Spec) error {
 	spec.DriverRoot, spec.OnNode = l.config.DriverRoot, l.config.OnNode
 	err := folder.Spec().Write(spec)
 	if err == nil {
-		err = l.spawn(id)
+		err = l.spawn(id, gate.Status{PodUID: spec.PodUID, Container: spec.Container, Started: time.Now()})
 	}
 	if err == nil {
-		err = awaitStatus(ctx, folder)
+		err = awaitStart(ctx, folder)
 	}
 	if err != nil {
 		l.Remove(id)
@@ -119,9 +119,9 @@ func (l *Launcher) start(ctx context.Context, id string, spec gate.Spec) error {
 	return err
 }
 
-func awaitStatus(ctx context.Context, folder gate.Folder) error {
+func awaitStart(ctx context.Context, folder gate.Folder) error {
 	for {
-		if _, err := folder.Status().Read(); err == nil {
+		if status, _ := folder.Status().Read(); status.PID != 0 {
 			return nil
 		}
 		if !alive(folder) {
@@ -130,7 +130,7 @@ func awaitStatus(ctx context.Context, folder gate.Folder) error {
 		}
 		select {
 		case <-ctx.Done():
-			return errors.New("it did not start in time")
+			return nil
 		case <-time.After(2 * time.Millisecond):
 		}
 	}

@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"context"
 	"os"
 	"strings"
 	"testing"
@@ -139,6 +140,22 @@ func TestALaterAgentEndsTheGateOfACreationThatWasGivenUp(t *testing.T) {
 	if left := later.List(); len(left) != 0 {
 		t.Errorf("%v are left", left)
 	}
+	f.expectNothingLeft()
+}
+
+func TestAGateThatIsSlowToStartStillHoldsItsContainer(t *testing.T) {
+	f := newFixture(t)
+	f.Remove(f.id)
+	f.expectNothingLeft()
+	over, cancel := context.WithCancel(t.Context())
+	cancel()
+	must(t, f.Start(over, Container{ID: f.id, PodUID: "uid", Name: "main"}, limitOf(100)))
+	if s := f.status(); s.Container != "main" || s.Err != "" {
+		t.Errorf("the status is %+v", s)
+	}
+	w := f.join()
+	w.expect(101, noMemory)
+	w.end()
 	f.expectNothingLeft()
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 // spawn starts a gate's first process. The gate shares no mount, stream or namespace with this process's container.
-func (l *Launcher) spawn(id string) error {
+func (l *Launcher) spawn(id string, first gate.Status) error {
 	program, err := l.program()
 	if err != nil {
 		return fmt.Errorf("loading its program: %w", err)
@@ -30,6 +30,10 @@ func (l *Launcher) spawn(id string) error {
 		return err
 	}
 	if err := unix.Flock(int(journal.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
+	// With the lock taken, the gate counts as alive. From here on only the gate writes its status.
+	if err := folder.Status().Write(first); err != nil {
 		return err
 	}
 	cmd := program.command([]*os.File{socket, journal}, id)
