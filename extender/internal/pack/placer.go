@@ -14,6 +14,8 @@ type Placer struct {
 	// epoch counts the refreshes that changed the scores, each of which outdates the memo.
 	epoch uint64
 	memo  []memoEntry
+	// penalties is in the order of memo. Only a selective demand's are kept.
+	penalties []Penalty
 }
 
 // Evaluation is a node's answer to a demand: a refusal, or else a score.
@@ -29,7 +31,10 @@ type Evaluation struct {
 
 // Compare is positive if e is of the better node, and zero for equals. Neither may be a refusal.
 func (e Evaluation) Compare(other Evaluation) int {
-	return cmp.Or(cmp.Compare(other.Penalty, e.Penalty), cmp.Compare(e.Score, other.Score))
+	if e.Penalty != other.Penalty {
+		return cmp.Compare(other.Penalty, e.Penalty)
+	}
+	return cmp.Compare(e.Score, other.Score)
 }
 
 // Placement is the cards that a pod gets on one node.
@@ -46,9 +51,11 @@ type Placement struct {
 // pod on the largest cluster, in about 4 MiB.
 const memoSize = 1 << 16
 
+// memoEntry is the size of a CPU's cache line, which is why it has no penalty.
 type memoEntry struct {
-	key        uint64
-	evaluation Evaluation
+	key     uint64
+	refusal Refusal
+	score   float64
 }
 
 // Observe tells the strategy of one pod: call it once for each that arrives,
@@ -68,20 +75,26 @@ func (p *Placer) Refresh(nodes iter.Seq[*Node]) {
 // not allocate, and remembers its answer for nodes in the same state.
 func (p *Placer) Evaluate(d *Demand, n *Node) Evaluation {
 	if p.memo == nil {
-		p.memo = make([]memoEntry, memoSize)
+		p.memo, p.penalties = make([]memoEntry, memoSize), make([]Penalty, memoSize)
 	}
 	// The hashes are uniform, so any mix that keeps them apart makes a key.
 	const oddMixer = 0x9e3779b97f4a7c15
 	key := n.state ^ (d.shape+d.quotaHash+p.epoch)*oddMixer
-	entry := &p.memo[key%memoSize]
+	slot := key % memoSize
+	entry := &p.memo[slot]
 	if entry.key != key {
-		*entry = memoEntry{key: key, evaluation: Evaluation{Refusal: p.search.fit(d, n)}}
-		if !entry.evaluation.Refused() {
-			entry.evaluation.Penalty = p.search.penalty()
-			entry.evaluation.Score = p.search.strategy.nodeScore(n, d, p.search.peak)
+		*entry = memoEntry{key: key, refusal: p.search.fit(d, n)}
+		if d.selective {
+			p.penalties[slot] = p.search.penalty()
+		}
+		if !entry.refusal.Refused() {
+			entry.score = p.search.strategy.nodeScore(n, d, p.search.peak)
 		}
 	}
-	return entry.evaluation
+	if d.selective && !entry.refusal.Refused() {
+		return Evaluation{Penalty: p.penalties[slot], Score: entry.score}
+	}
+	return Evaluation{Refusal: entry.refusal, Score: entry.score}
 }
 
 // Best stands in for the scheduler in a simulation: it returns the index of the best of the

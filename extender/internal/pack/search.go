@@ -76,7 +76,10 @@ func (s *search) place(at int) bool {
 	options := s.options[start:]
 	if len(options) >= c.Cards {
 		slices.SortStableFunc(options, func(a, b option) int {
-			return cmp.Or(cmp.Compare(a.growth, b.growth), cmp.Compare(a.penalty, b.penalty), cmp.Compare(b.score, a.score))
+			if a.growth != b.growth || a.penalty != b.penalty {
+				return cmp.Or(cmp.Compare(a.growth, b.growth), cmp.Compare(a.penalty, b.penalty))
+			}
+			return cmp.Compare(b.score, a.score)
 		})
 		if s.node.measured && c.Cards > 1 && !c.transient {
 			if best := equallyPreferred(options); len(best) > c.Cards {
