@@ -64,7 +64,8 @@ func NewDemand(limits *share.Limits, spec *corev1.PodSpec, host Host) *Demand {
 
 	h := newHash()
 	l := &d.limits
-	if lists := [][]string{l.Models, l.Ceiling.Models, l.ExcludeModels, l.Ceiling.ExcludeModels, l.PreferModels}; len(slices.Concat(lists...)) > 0 {
+	lists := [][]string{l.Models, l.Ceiling.Models, l.ExcludeModels, l.Ceiling.ExcludeModels, l.PreferModels}
+	if slices.ContainsFunc(lists, func(models []string) bool { return len(models) > 0 }) {
 		for _, models := range lists {
 			writeStrings(&h, models...)
 		}
