@@ -107,13 +107,30 @@ func (c *configuration) defaults() *policy.Policy {
 
 var policyKind = schema.GroupKind{Group: v1alpha1.GroupVersion.Group, Kind: "GPUPolicy"}
 
+// queuedKinds are the custom kinds, by API group, whose pod templates Kueue counts.
+var queuedKinds = map[string][]string{
+	"jobset.x-k8s.io":          {"JobSet"},
+	"kubeflow.org":             {"JAXJob", "MPIJob", "PaddleJob", "PyTorchJob", "TFJob", "XGBoostJob"},
+	"leaderworkerset.x-k8s.io": {"LeaderWorkerSet"},
+	"ray.io":                   {"RayCluster", "RayJob", "RayService"},
+	"trainer.kubeflow.org":     {"TrainJob"},
+	"workload.codeflare.dev":   {"AppWrapper"},
+}
+
 // kinds returns the code that admits each kind. The chart's webhook configurations list the same kinds.
 func (c *configuration) kinds() map[schema.GroupKind]admit.Kind {
 	kinds := spark.Kinds(c.Spark.Groups)
 	kinds[schema.GroupKind{Kind: "Pod"}] = admit.Pod{}
 	kinds[policyKind] = admit.GPUPolicy{}
-	for _, workload := range []string{"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch", "CronJob.batch"} {
+	for _, workload := range []string{"Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps", "CronJob.batch"} {
 		kinds[schema.ParseGroupKind(workload)] = admit.Workload{}
+	}
+	kinds[schema.ParseGroupKind("StatefulSet.apps")] = admit.Workload{Kueue: admit.KueueWarn}
+	kinds[schema.ParseGroupKind("Job.batch")] = admit.Workload{Kueue: admit.KueueRewrite}
+	for group, names := range queuedKinds {
+		for _, name := range names {
+			kinds[schema.GroupKind{Group: group, Kind: name}] = admit.Queued{}
+		}
 	}
 	return kinds
 }

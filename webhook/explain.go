@@ -78,8 +78,10 @@ func (in *input) explain(object *manifest.Object, kinds map[schema.GroupKind]adm
 	e := newExplainer(object)
 	e.Before, e.After = object.JSON, object.JSON
 	kind, known := kinds[object.GroupVersionKind().GroupKind()]
-	if !known {
+	if !known || kind == (admit.Queued{}) {
 		e.warnOfUnknownKind(kinds)
+	}
+	if !known {
 		return e.Explanation, nil
 	}
 	if err := object.Check(); err != nil {

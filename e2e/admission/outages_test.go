@@ -61,6 +61,10 @@ func TestWithTheWebhookDownOnlyGPUPodsWait(t *testing.T) {
 	plain.Annotations[share.DryRunAnnotation] = `{"version":1}`
 	harness.Create(t, plain, workloads(harness.Pod(namespace, "workload", "0.25"))["Deployment"])
 
+	harness.Create(t, workloads(harness.Pod(namespace, "unqueued", "0.25"))["Job"], queued(workloads(plain)["Job"]))
+	err := harness.Cluster.Client.Create(t.Context(), queued(workloads(harness.Pod(namespace, "queued", "0.25"))["Job"]))
+	expectError(t, "a Job that Kueue would not count", err, "queued-gpu-jobs-need-the-webhook.gpuslice.dev")
+
 	pods := map[string]*corev1.Pod{}
 	for _, name := range strings.Fields(`gpuslice.dev/memory gpuslice.dev/compute gpuslice.dev/cards nvidia.com/gpu nvidia.com/vgpu nvidia.com/gpumem
 		nvidia.com/gpumem-percentage nvidia.com/gpucores tencent.com/vcuda-core tencent.com/vcuda-memory aliyun.com/gpu-mem`) {

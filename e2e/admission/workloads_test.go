@@ -94,3 +94,28 @@ func TestAGPUManagerReplicaSetKeepsItsMemoryLimit(t *testing.T) {
 		expect(t, "share", "8192 MiB and "+cores+"% compute of a card", shareOf(t, &pods.Items[0]))
 	}
 }
+
+func queued(object client.Object) client.Object {
+	object.SetLabels(map[string]string{"kueue.x-k8s.io/queue-name": "team"})
+	return object
+}
+
+func TestOnlyAQueuedJobIsRewrittenAndTheOthersAreTold(t *testing.T) {
+	t.Parallel()
+	namespace := harness.Namespace(t)
+	const advice = "ask for it only as {gpuslice.dev/compute: 25} in spec.template.spec.containers[0].resources.limits"
+	kinds := workloads(harness.Pod(namespace, "queued", "0.25"))
+	for kind, told := range map[string]bool{"Job": false, "StatefulSet": true, "Deployment": false} {
+		c, warnings := clientWithWarnings(t)
+		harness.Must(t, c.Create(t.Context(), queued(kinds[kind])))
+		expect(t, kind+" is told", told, strings.Contains(warnings.String(), advice))
+	}
+	expect(t, "limits", parse[corev1.ResourceList]("{gpuslice.dev/compute: 25}"), kinds["Job"].(*batchv1.Job).Spec.Template.Spec.Containers[0].Resources.Limits)
+
+	late := workloads(harness.Pod(namespace, "late", "0.25"))["Job"].(*batchv1.Job)
+	harness.Create(t, late)
+	c, warnings := clientWithWarnings(t)
+	harness.Must(t, c.Patch(t.Context(), late, mergePatch(`{"metadata":{"labels":{"kueue.x-k8s.io/queue-name":"team"}}}`)))
+	expect(t, "a Job that joins a queue later is told", true, strings.Contains(warnings.String(), advice))
+	expect(t, "its limits", nil, late.Spec.Template.Spec.Containers[0].Resources.Limits)
+}

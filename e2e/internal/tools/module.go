@@ -59,3 +59,17 @@ func (t Tool) fromModule(ctx context.Context, work, bin string) error {
 	}
 	return nil
 }
+
+// Source returns the read-only folder of the tool's module, which holds such files as its CRDs.
+func (t Tool) Source(ctx context.Context) (string, error) {
+	cmd := exec.CommandContext(ctx, "go", "mod", "download", "-json", t.Module+"@v"+t.Version)
+	// Outside any module, so that no go.sum is written.
+	cmd.Dir = os.TempDir()
+	listing, err := Output(cmd)
+	if err != nil {
+		return "", err
+	}
+	var download struct{ Dir string }
+	err = json.Unmarshal([]byte(listing), &download)
+	return download.Dir, err
+}

@@ -13,9 +13,9 @@ import (
 )
 
 // Workload checks the pod template of a Deployment, a Job or the like, because the
-// warnings for its pods go to its controller, where no user sees them. It never
-// changes the template, as GitOps tools would change it back.
-type Workload struct{ checkOnly }
+// warnings for its pods go to its controller, where no user sees them. It changes
+// a template only for Kueue, as GitOps tools would change it back.
+type Workload struct{ Kueue Kueue }
 
 type workload struct {
 	Metadata metav1.ObjectMeta `json:"metadata"`
@@ -37,6 +37,20 @@ func (w *workload) template() (json.RawMessage, *field.Path) {
 	return w.Spec.Template, field.NewPath("spec", "template")
 }
 
+// readWorkload returns a workload and its template, which is nil if it has none.
+func readWorkload(object []byte) (w *workload, template *corev1.Pod, root *field.Path, err error) {
+	if w, err = decode[workload](object); err != nil {
+		return nil, nil, nil, err
+	}
+	raw, root := w.template()
+	if raw != nil {
+		if template, err = decode[corev1.Pod](raw); err != nil {
+			err = fmt.Errorf("%s: %w", root, err)
+		}
+	}
+	return w, template, root, err
+}
+
 // Template returns a workload's pod template, or nil if it has none.
 func (Workload) Template(object []byte) ([]byte, error) {
 	w, err := decode[workload](object)
@@ -51,23 +65,17 @@ func (Workload) Template(object []byte) ([]byte, error) {
 // leaves the template alone, so that no later policy can block a scale, a
 // delete or the removal of a finalizer.
 func (k Workload) Validate(request Request) (Response, error) {
-	w, err := decode[workload](request.Object)
-	if err != nil {
+	w, pod, root, err := readWorkload(request.Object)
+	if err != nil || pod == nil || w.Metadata.DeletionTimestamp != nil {
 		return Response{}, err
 	}
-	raw, root := w.template()
-	if raw == nil || w.Metadata.DeletionTimestamp != nil {
-		return Response{}, nil
-	}
+	kueue := k.checkForKueue(request, w, pod, root)
 	if request.OldObject != nil {
 		// The API server encodes both objects alike, so equal templates have equal bytes.
+		raw, _ := w.template()
 		if old, err := k.Template(request.OldObject); err != nil || bytes.Equal(old, raw) {
-			return Response{}, err
+			return kueue, err
 		}
-	}
-	pod, err := decode[corev1.Pod](raw)
-	if err != nil {
-		return Response{}, fmt.Errorf("%s: %w", root, err)
 	}
 	result := mutate.Pod(pod, root, request.PolicyFor(pod.Labels), request.HandOver)
 	for _, owner := range []*metav1.ObjectMeta{&w.Metadata, &w.Spec.JobTemplate.Metadata} {
@@ -82,5 +90,5 @@ func (k Workload) Validate(request Request) (Response, error) {
 			}
 		}
 	}
-	return Response{Warnings: result.Warnings, Refusals: result.Refusals}, nil
+	return Response{Warnings: append(kueue.Warnings, result.Warnings...), Refusals: append(result.Refusals, kueue.Refusals...)}, nil
 }

@@ -127,7 +127,8 @@ func (m *mutator) applyRules() {
 	if len(m.Refusals) > 0 {
 		return
 	}
-	m.writeShares()
+	m.writeShares(resourcesOf)
+	m.gatherLimits()
 	m.setDeviceAccess()
 	m.place()
 	m.sizeSidecars()

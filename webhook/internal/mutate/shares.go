@@ -18,21 +18,29 @@ import (
 // card. Users can write it too, so each pass checks it like any other request.
 const exactPrefix = "share.gpuslice.dev/"
 
-// writeShares puts each share into its container's resources, and gathers the Limits.
-func (m *mutator) writeShares() {
+// writeShares gives each container the resources of its share, in place of any other spelling.
+func (m *mutator) writeShares(resources func(share.Share) corev1.ResourceList) {
 	m.recordAnnotated()
 	m.removeTranslated()
-	var limits share.Limits
 	for _, c := range m.containers {
 		if c.requested.Cards == 0 {
 			continue
 		}
-		limits.Containers = append(limits.Containers, share.ContainerLimits{Name: c.Name, Share: c.requested.Share})
 		m.removeResource(c, share.ResourceNVIDIA, c.requested.cause)
-		m.writeResources(c)
+		m.writeResources(c, resources(c.requested.Share))
 		if _, found := m.pod.Annotations[exactPrefix+c.Name]; !found && !c.annotated && !m.resourcesAreExact(c) {
 			text, _ := json.Marshal(c.requested.Share) // A Share always marshals.
 			m.setAnnotation(exactPrefix+c.Name, string(text), c.requested.cause)
+		}
+	}
+}
+
+// gatherLimits sets the Limits, if any container has a share.
+func (m *mutator) gatherLimits() {
+	var limits share.Limits
+	for _, c := range m.containers {
+		if c.requested.Cards > 0 {
+			limits.Containers = append(limits.Containers, share.ContainerLimits{Name: c.Name, Share: c.requested.Share})
 		}
 	}
 	if len(limits.Containers) == 0 {
@@ -54,9 +62,9 @@ func resourcesOf(s share.Share) corev1.ResourceList {
 	return list
 }
 
-// hasResourcesOf reports whether a container's limits are those that the share would give it.
+// hasResourcesOf reports whether a container's limits are those that the share would give it, in a pod or in a template for Kueue.
 func hasResourcesOf(c *container, s share.Share) bool {
-	return s.Cards > 0 && sameShareResources(c.Resources.Limits, resourcesOf(s))
+	return s.Cards > 0 && (sameShareResources(c.Resources.Limits, resourcesOf(s)) || sameShareResources(c.Resources.Limits, countedResources(s)))
 }
 
 func sameShareResources(list, want corev1.ResourceList) bool {
@@ -67,8 +75,7 @@ func sameShareResources(list, want corev1.ResourceList) bool {
 	})
 }
 
-func (m *mutator) writeResources(c *container) {
-	want := resourcesOf(c.requested.Share)
+func (m *mutator) writeResources(c *container, want corev1.ResourceList) {
 	if sameShareResources(c.Resources.Limits, want) && sameShareResources(c.Resources.Requests, want) {
 		return
 	}

@@ -19,14 +19,7 @@ func Reapplied(pod, stored *corev1.Pod, effective *policy.Effective, handOver Ha
 	restored := pod.DeepCopy()
 	m := newMutator(pod, nil, effective.WithoutCeilings(), handOver)
 	m.pod.Spec.NodeName = ""
-	for _, c := range m.containers {
-		// The update may bring the manifest's limit, beside the request that admission rounded.
-		for _, name := range share.ResourceNames() {
-			if limit, found := c.Resources.Limits[name]; found {
-				setResource(&c.Resources.Requests, name, limit)
-			}
-		}
-	}
+	m.requestLimits()
 	if m.applyRules(); len(m.Refusals) > 0 {
 		return restored
 	}
@@ -47,6 +40,17 @@ func Reapplied(pod, stored *corev1.Pod, effective *policy.Effective, handOver Ha
 		}
 	}
 	return restored
+}
+
+// requestLimits is for an update, which may bring a manifest's limit beside the request that admission rounded.
+func (m *mutator) requestLimits() {
+	for _, c := range m.containers {
+		for _, name := range share.ResourceNames() {
+			if limit, found := c.Resources.Limits[name]; found {
+				setResource(&c.Resources.Requests, name, limit)
+			}
+		}
+	}
 }
 
 func restore[T any](submitted *T, admitted, stored T) {

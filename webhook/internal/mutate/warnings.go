@@ -39,6 +39,7 @@ func (m *mutator) addWarnings() {
 
 func (m *mutator) warnWithShare() {
 	m.warnOfLostPolicies()
+	m.warnOfKueue()
 	for _, models := range []policy.Setting[[]string]{m.policy.Models, m.policy.ExcludeModels, m.policy.PreferModels} {
 		for _, model := range models.Value {
 			if fix := policy.ModelOperator(model); fix != "" {

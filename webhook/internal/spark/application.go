@@ -48,6 +48,7 @@ func (a *application) rewrite() {
 	}
 	for _, r := range roles {
 		r.write()
+		r.warnOfKueue()
 		if r.name == executor {
 			a.checkPool(r.share())
 		}

@@ -19,6 +19,7 @@ webhooks:
     expression: >-
       oldObject == null || request.?subResource.orValue('') != '' ||
       'gpuslice.dev/changes' in oldObject.metadata.?annotations.orValue({}) && object.spec != oldObject.spec
+{{ include "gpuslice.kueue.mutating" . }}
 {{ include "gpuslice.spark.mutating" . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -37,6 +38,7 @@ webhooks:
   - {{ include "gpuslice.webhook.notMirror" . | nindent 4 | trim }}
   - name: gpu-pod
     expression: {{ include "gpuslice.webhook.isGPUPod" . | quote }}
+{{ include "gpuslice.kueue.validating" . }}
 # The others only bring a pod's answer forward, so they fail open.
 - name: workloads.gpuslice.dev
   {{- include "gpuslice.webhook.entry" (list . "/validate") | nindent 2 }}
@@ -45,9 +47,10 @@ webhooks:
   - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, statefulsets, daemonsets, replicasets]}
   - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs, cronjobs]}
   matchConditions:
-  - name: new-template
+  - name: new-template-or-queue
     expression: >-
-      oldObject == null || (has(object.spec.jobTemplate)
+      oldObject == null || {{ include "gpuslice.kueue.queueChanges" . }} ||
+      (has(object.spec.jobTemplate)
       ? object.spec.jobTemplate != oldObject.spec.jobTemplate
       : object.spec.template != oldObject.spec.template)
 - name: policies.gpuslice.dev
