@@ -17,7 +17,7 @@ func newTopCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top [cards|pods|namespaces]",
 		Short: "Show cards, pods and namespaces, booked against used",
-		Long: `Show every card, the namespace's shares, and their totals.
+		Long: `Show every card, the namespace's shares, their totals, and its quotas.
 
 In a bar, █ is in use, ░ is the rest of what is booked, and · is free. Live use
 needs the right to get pods/proxy in gpuslice's namespace. Without it the figures
@@ -70,10 +70,10 @@ are those that the agent has recorded on each pod, and a ? stands for the others
 			report.Suggest(top.Shares, snapshot.Now.Add(-*suggestAfter))
 		}
 		if shows("namespaces") {
-			top.Namespaces = report.Namespaces(snapshot, pods)
+			top.Namespaces, top.Quotas = report.Namespaces(snapshot, pods), report.Quotas(snapshot)
 		}
 		top.Sort(*sortBy)
-		if len(top.Cards)+len(top.Shares)+len(top.Namespaces) == 0 {
+		if len(top.Cards)+len(top.Shares)+len(top.Namespaces)+len(top.Quotas) == 0 {
 			cmd.PrintErrln("No resources found.")
 		}
 		return flags.print(cmd, top, snapshot.Gaps)

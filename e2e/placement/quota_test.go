@@ -2,6 +2,7 @@ package placement
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -132,8 +133,38 @@ func TestLoweringAQuotaEvictsNothingAndRaisingItLetsPodsIn(t *testing.T) {
 	if got := strings.Join(row[:len(row)-1], " "); got != "team 0.5 0.75 T4 0.75/2 1" {
 		t.Errorf("kubectl shows %q", got)
 	}
+	p.expectTenantsSee()
 	p.setQuota(q, "1")
 	p.settle(2)
+}
+
+// expectTenantsSee checks what the plugin shows a viewer of that test's namespace.
+func (p *pool) expectTenantsSee() {
+	harness.Must(p.t, harness.Cluster.Build(p.t.Context(), "./cmd/kubectl-gpuslice"))
+	harness.Exec(p.t, "kubectl", "create", "rolebinding", "viewer", "--namespace", p.name, "--clusterrole=view", "--user=viewer")
+	for command, want := range map[string]string{"top": "0.75/0.5", "why waiting": "team: the namespace holds 0.75 of its 2 T4 cards"} {
+		harness.Eventually(p.t, command+" to show the quota", func(ctx context.Context) error {
+			out, err := harness.Cluster.Exec(ctx, "kubectl-gpuslice", append(strings.Fields(command), "--namespace", p.name, "--as=viewer")...)
+			if !strings.Contains(out, want) {
+				return errors.Join(errors.New(out), err)
+			}
+			return nil
+		})
+	}
+	if _, err := harness.Cluster.Exec(p.t.Context(), "kubectl", "delete", "gpuquota", "team", "--namespace", p.name, "--as=viewer"); err == nil {
+		p.t.Error("a tenant could delete the quota")
+	}
+}
+
+func TestDoctorNamesAResourceQuotaThatBoundsNoShare(t *testing.T) {
+	t.Parallel()
+	namespace := harness.Namespace(t)
+	harness.Must(t, harness.Cluster.Build(t.Context(), "./cmd/kubectl-gpuslice"))
+	harness.Exec(t, "kubectl", "create", "quota", "one-t4", "--namespace", namespace, "--hard=requests.nvidia.com/gpu=1")
+	// It also finds faults, as this cluster runs no webhook.
+	if out, err := harness.Cluster.Exec(t.Context(), "kubectl-gpuslice", "doctor"); !strings.Contains(out, "ResourceQuota "+namespace+"/one-t4 bounds no share") {
+		t.Errorf("doctor says %s%v", out, err)
+	}
 }
 
 func TestAPodPastItsQuotaInAFullPoolEvictsNobodyAndAsksForNoNode(t *testing.T) {

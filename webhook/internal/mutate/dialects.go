@@ -85,6 +85,9 @@ func dialectOfResource(name corev1.ResourceName) *dialect {
 	return nil
 }
 
+// IsDialectResource reports whether a dialect reads the resource.
+func IsDialectResource(name corev1.ResourceName) bool { return dialectOfResource(name) != nil }
+
 // resourceOf returns one of the dialect's resources that the container has, or "".
 func (d *dialect) resourceOf(c *container) corev1.ResourceName {
 	for _, name := range d.resources {

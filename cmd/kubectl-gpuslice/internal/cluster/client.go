@@ -40,6 +40,9 @@ type Snapshot struct {
 	// AllCards says that the GPUNodes could be read.
 	AllCards bool
 	Usage    Usage
+	// Quotas holds those of the namespace that was asked for. LacksQuotas says that their CRD is not installed.
+	Quotas      []v1alpha1.GPUQuota
+	LacksQuotas bool
 	// Gaps says what could not be read, and why.
 	Gaps []string
 }
@@ -118,6 +121,9 @@ func (c *Client) Snapshot(ctx context.Context, namespace string) (*Snapshot, err
 		return nil, err
 	}
 	s.GPUNodes = gpuNodes.Items
+	if err := c.readQuotas(ctx, s, namespace); err != nil {
+		return nil, err
+	}
 
 	var err error
 	if s.Pods, err = c.livePods(ctx, ""); apierrors.IsForbidden(err) && namespace != "" {

@@ -27,6 +27,8 @@ type Installation struct {
 	// Nodes holds the nodes that have opted in.
 	Nodes    corev1.NodeList
 	Policies v1alpha1.GPUPolicyList
+	// ResourceQuotas is empty for a user who may not list them.
+	ResourceQuotas corev1.ResourceQuotaList
 	// Slices holds those of NVIDIA's DRA driver.
 	Slices resourcev1.ResourceSliceList
 	// Probe is a share pod as a dry run admitted it, unless ProbeError is set.
@@ -49,6 +51,7 @@ func (c *Client) Installation(ctx context.Context, namespace string) (*Installat
 		c.client.List(ctx, &in.Nodes, client.MatchingLabels{share.EnabledLabel: "true"}),
 		c.client.List(ctx, &in.Policies),
 		c.listSlices(ctx, &in.Slices),
+		c.listResourceQuotas(ctx, &in.ResourceQuotas),
 	)
 }
 

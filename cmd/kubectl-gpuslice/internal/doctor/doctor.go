@@ -69,6 +69,7 @@ func Examine(snapshot *cluster.Snapshot, installation *cluster.Installation) Dia
 		{"cards", checkCards},
 		{"levels", checkLevels},
 		{"policies", checkPolicies},
+		{"quotas", checkQuotas},
 		{"pods", checkPods},
 		{"records", checkRecords},
 	} {

@@ -22,6 +22,7 @@ type Top struct {
 	Cards      []CardRow      `json:"cards,omitzero"`
 	Shares     []ShareRow     `json:"shares,omitzero"`
 	Namespaces []NamespaceRow `json:"namespaces,omitzero"`
+	Quotas     []QuotaRow     `json:"quotas,omitzero"`
 }
 
 // CardRow is one card.
@@ -132,6 +133,7 @@ func (t Top) Print(out io.Writer) {
 	table(len(t.Cards), func() { printCards(out, t.Cards) })
 	table(len(t.Shares), func() { printShares(out, t.Shares) })
 	table(len(t.Namespaces), func() { printNamespaces(out, t.Namespaces) })
+	table(len(t.Quotas), func() { printQuotas(out, t.Quotas) })
 }
 
 func printCards(out io.Writer, rows []CardRow) {

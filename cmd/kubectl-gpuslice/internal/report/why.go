@@ -27,6 +27,8 @@ type Why struct {
 	// Room compares each share of a pod that waits with the roomiest cards.
 	Room   []Room     `json:"room,omitempty"`
 	Shares []ShareRow `json:"shares,omitempty"`
+	// Quotas holds the limits of a share pod's namespace.
+	Quotas []QuotaRow `json:"quotas,omitempty"`
 	// Warnings holds kills, weaker levels, and containers that cannot start.
 	Warnings []string `json:"warnings,omitempty"`
 	// Changes is what admission changed.
@@ -46,7 +48,7 @@ func Explain(s *cluster.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
 	case err != nil:
 		why.Warnings = append(why.Warnings, err.Error())
 	case limits != nil:
-		why.Limits = limits
+		why.Limits, why.Quotas = limits, Quotas(s)
 		if pod.Spec.NodeName == "" && s.AllPods {
 			nodes := capacity.Cards(s.GPUNodes, s.Pods)
 			for _, container := range limits.Containers {
@@ -129,6 +131,7 @@ func (w Why) Print(out io.Writer) {
 	for _, r := range w.Room {
 		room = append(room, r.lines()...)
 	}
+	section(out, "Quotas", quotaLines(w.Quotas))
 	section(out, "Room", room)
 	for _, s := range w.Shares {
 		cards = append(cards, s.lines()...)
