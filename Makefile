@@ -18,7 +18,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 TOOL = go run ./e2e/hack/tools
 GENERATED = api config/crd charts/gpuslice/crds docs/reference.md
-CLUSTER_TESTS = $(filter-out ./e2e/spark/ ./e2e/kueue/ ./e2e/cgroupv2/,$(sort $(dir $(shell grep -l internal/harness ./e2e/*/*_test.go))))
+CLUSTER_TESTS = $(filter-out ./e2e/spark/ ./e2e/kueue/ ./e2e/karpenter/ ./e2e/cgroupv2/,$(sort $(dir $(shell grep -l internal/harness ./e2e/*/*_test.go))))
 # The programs that these tests run are no input that Go's test cache knows of.
 # One package runs at a time, since the main job's tests hold the product to times in seconds.
 E2E = go test $(RACE) -count=1 -p=1 -timeout=60m
@@ -26,7 +26,7 @@ E2E = go test $(RACE) -count=1 -p=1 -timeout=60m
 LEFT_OUT = @[ "$$(id -u)" = 0 ] || echo "Left out without root: each test that starts a pod, so hand-over, enforcement, installation, the soak and Spark's jobs."
 BENCH = go test -run='^$$' -timeout=60m
 
-.PHONY: help demo test test-unit test-e2e test-cgroup-v2 e2e-spark e2e-kueue soak bench bench-admission bench-packing bench-scheduling bench-agent bench-gate hwcheck
+.PHONY: help demo test test-unit test-e2e test-cgroup-v2 e2e-spark e2e-kueue e2e-karpenter soak bench bench-admission bench-packing bench-scheduling bench-agent bench-gate hwcheck
 .PHONY: sandbox build dist push generate verify lint vet bin/sandbox
 
 help: ## List the targets
@@ -55,6 +55,10 @@ e2e-spark: ## Run real Spark, with and without its operator
 
 e2e-kueue: ## Run real Kueue, which is built first
 	$(E2E) ./e2e/kueue
+
+# Its scenarios mostly wait, so they all run at once.
+e2e-karpenter: ## Buy and remove nodes with real Karpenter (needs root; not in CI)
+	$(E2E) -parallel=16 ./e2e/karpenter
 
 soak: ## Churn pods through FAULTS faults, from SEED
 	$(E2E) -v ./e2e/soak -faults=$(FAULTS) -seed=$(SEED)

@@ -33,6 +33,7 @@ type Options struct {
 	Strategy string
 	// LostCardTimeout is how long after its card is lost a pod that has a controller is evicted. Zero evicts none.
 	LostCardTimeout time.Duration
+	Autoscaling     AutoscalingOptions
 	// MetricsBindAddress and HealthProbeBindAddress are turned off by "0".
 	MetricsBindAddress, HealthProbeBindAddress string
 }
@@ -56,7 +57,7 @@ func (o Options) Validate() error {
 	if o.LostCardTimeout < 0 {
 		problems = append(problems, fmt.Errorf("--lost-card-timeout is %v: use a time such as 5m, or 0 to evict no pod", o.LostCardTimeout))
 	}
-	return errors.Join(append(problems, o.TLS.validate(o.BindAddress))...)
+	return errors.Join(append(problems, o.Autoscaling.validate(), o.TLS.validate(o.BindAddress))...)
 }
 
 // Run serves the scheduler until ctx ends.
@@ -107,6 +108,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { s.reportQuotas(ctx, gpuslice); return nil })),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { s.monitorAgents(ctx, gpuslice, options.Namespace); return nil })),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { s.evictFromLostCards(ctx, options.LostCardTimeout); return nil })),
+		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { s.autoscale(ctx, options.Namespace, options.Autoscaling); return nil })),
 	); err != nil {
 		return err
 	}

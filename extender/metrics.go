@@ -106,6 +106,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	gauge(leaderDesc, oneIf(m.server.fence.term.Load().active()))
 	gauge(waitingDesc, float64(m.server.allocator.Waiting()))
 	gauge(holdsDesc, holds)
+	m.server.collectAutoscaling(gauge)
 	gauge(reservationsDesc, reservations)
 	for model, sum := range models {
 		gauge(cardsDesc, sum.cards, model)

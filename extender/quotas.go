@@ -108,12 +108,13 @@ func (s *server) reportQuotas(ctx context.Context, gpuslice rest.Interface) {
 // is full. Autoscalers buy nodes for the reason Unschedulable, so a pod has that only while it is within its quota.
 func (s *server) writeVerdict(ctx context.Context, v allocator.Verdict) error {
 	reason, message := corev1.PodReasonUnschedulable, "the pod is now within its GPUQuota, and no node had room for it at the scheduler's last try"
+	// A release wakes the pod, which is how the chart's admission policy tells it from the scheduler's own write.
+	patch := bump(v.Pod.NamespacedName)
 	if v.Excess != nil {
-		reason, message = share.ReasonOverQuota, v.Excess.String()
+		reason, message, patch = share.ReasonOverQuota, v.Excess.String(), corev1apply.Pod(v.Pod.Name, v.Pod.Namespace)
 	}
 	condition := corev1apply.PodCondition().WithType(corev1.PodScheduled).WithReason(reason).WithMessage(message)
-	return patchStatus(ctx, s.client, corev1apply.Pod(v.Pod.Name, v.Pod.Namespace).
-		WithResourceVersion(v.Pod.Version.String()).WithStatus(corev1apply.PodStatus().WithConditions(condition)))
+	return patchStatus(ctx, s.client, patch.WithResourceVersion(v.Pod.Version.String()).WithStatus(corev1apply.PodStatus().WithConditions(condition)))
 }
 
 func quotaStatus(q *ledger.Quota, account *ledger.Account, waiting int32) v1alpha1.GPUQuotaStatus {

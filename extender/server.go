@@ -48,6 +48,8 @@ type server struct {
 	// unsettled holds the reservations whose Binding has an unknown outcome.
 	unsettled workqueue.TypedRateLimitingInterface[*ledger.Assumption]
 	metrics   *metrics
+	// autoscaling has the ledger keep more of each pod and node.
+	autoscaling bool
 }
 
 func newServer(client kubernetes.Interface, options Options) (*server, error) {
@@ -55,7 +57,7 @@ func newServer(client kubernetes.Interface, options Options) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &server{client: client, ledger: ledger.New(), evaluator: evaluator}
+	s := &server{client: client, ledger: ledger.New(), evaluator: evaluator, autoscaling: options.Autoscaling.enabled()}
 	s.allocator = allocator.New(s.ledger, evaluator, clock.RealClock{})
 	s.unsettled = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[*ledger.Assumption](100*time.Millisecond, 2*time.Second))
 	s.fence = &fence{

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
+	"github.com/gpuslice/gpuslice/extender/internal/autoscale"
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 )
 
@@ -57,6 +58,9 @@ func (s *server) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (ext
 	if n, confirmed := s.allocator.Confirm(pod, *args.NodeNames); confirmed {
 		// The scheduler does not wait for the evictions.
 		go func() { logNomination(ctx, s.write(context.WithoutCancel(ctx), n)) }()
+	}
+	if s.autoscaling {
+		autoscale.MarkRefusals(choice.Refusals)
 	}
 	// These nodes passed the scheduler's own filters, so its preemption would find no victim
 	// on them, and they are reported as unresolvable. The nominated node is the exception: the

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
+	"github.com/gpuslice/gpuslice/extender/internal/autoscale"
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 )
 
@@ -27,9 +28,13 @@ const listPageSize = 500
 // newReflectors returns the watches that fill the ledger.
 func (s *server) newReflectors(gpuslice cache.Getter) []*cache.Reflector {
 	core, policy, a, l := s.client.CoreV1().RESTClient(), s.client.PolicyV1().RESTClient(), s.allocator, s.ledger
+	newPod, newNode := ledger.NewPod, ledger.NewNode
+	if s.autoscaling {
+		newPod, newNode = autoscale.NewPod, autoscale.NewNode
+	}
 	return []*cache.Reflector{
-		newStore(ledger.NewPod, a.SetPod, a.DeletePod, a.ReplacePods).watch(core, "pods", livePods, &corev1.Pod{}),
-		newStore(ledger.NewNode, l.SetNode, l.DeleteNode, l.ReplaceNodes).watch(core, "nodes", "", &corev1.Node{}),
+		newStore(newPod, a.SetPod, a.DeletePod, a.ReplacePods).watch(core, "pods", livePods, &corev1.Pod{}),
+		newStore(newNode, l.SetNode, l.DeleteNode, l.ReplaceNodes).watch(core, "nodes", "", &corev1.Node{}),
 		newStore(ledger.NewInventory, l.SetInventory, l.DeleteInventory, l.ReplaceInventories).watch(gpuslice, "gpunodes", "", &v1alpha1.GPUNode{}),
 		newStore(ledger.NewBudget, l.SetBudget, l.DeleteBudget, l.ReplaceBudgets).watch(policy, "poddisruptionbudgets", "", &policyv1.PodDisruptionBudget{}),
 		newStore(ledger.NewNamespace, l.SetNamespace, l.DeleteNamespace, l.ReplaceNamespaces).watch(core, "namespaces", "", &corev1.Namespace{}),

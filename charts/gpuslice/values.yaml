@@ -106,6 +106,14 @@ extender:
     limits: {memory: 1Gi}
   extraArgs: []
 
+# For Karpenter and Cluster Autoscaler: have nodes bought where they see room that no card has, and kept where shares would find no other card.
+autoscaling:
+  enabled: false
+  # The most pods at a time for which gpuslice asks for a node.
+  maxStandIns: 50
+  # How long no node is asked for a pod after one was of no use to it. It doubles the next time.
+  backoff: 5m
+
 agent:
   # The folder on the node under which the driver is installed.
   driverRoot: /

@@ -23,6 +23,10 @@ func main() {
 	flag.StringVar(&options.LeaseName, "lease-name", "gpuslice-extender", "The name of that Lease. All extenders of a cluster must name the same one.")
 	flag.StringVar(&options.Strategy, "strategy", "pack", "How the gpuslice profile chooses: pack or best-fit.")
 	flag.DurationVar(&options.LostCardTimeout, "lost-card-timeout", 5*time.Minute, "How long after its card is lost a pod that has a controller is evicted. 0 evicts none.")
+	flag.StringVar(&options.Autoscaling.Template, "autoscaling-template", "", "The PodTemplate in --namespace from which stand-in pods are made. Empty turns the work with node autoscalers off.")
+	flag.IntVar(&options.Autoscaling.MaxStandIns, "max-stand-ins", 50, "The most stand-in pods at a time.")
+	flag.DurationVar(&options.Autoscaling.Backoff, "scale-up-backoff", 5*time.Minute, "How long no node is asked for a pod after one was of no use to it. It doubles the next time.")
+	cleanUp := flag.Bool("clean-up", false, "Remove what autoscaling has written to nodes and pods, and exit. For after its PodTemplate is gone.")
 	flag.StringVar(&options.MetricsBindAddress, "metrics-bind-address", ":8080", `Where /metrics is served, or "0".`)
 	flag.StringVar(&options.HealthProbeBindAddress, "health-probe-bind-address", ":8081", `Where /healthz and /readyz are served, or "0".`)
 	qps := flag.Float64("kube-api-qps", 500, "The most requests a second to the API server.")
@@ -31,10 +35,16 @@ func main() {
 		if !(*qps > 0) || *burst <= 0 {
 			return errors.New("--kube-api-qps and --kube-api-burst must be above zero")
 		}
+		if *cleanUp && options.Autoscaling.Template == "" {
+			return errors.New("--clean-up needs the --autoscaling-template with which the extender ran")
+		}
 		return options.Validate()
 	}
 	program.Main("gpuslice-extender", validate, func(ctx context.Context, cluster *rest.Config) error {
 		cluster.QPS, cluster.Burst = float32(*qps), *burst
+		if *cleanUp {
+			return extender.CleanUpAutoscaling(ctx, cluster, options)
+		}
 		return extender.Run(ctx, cluster, options)
 	})
 }

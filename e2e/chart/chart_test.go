@@ -76,6 +76,7 @@ func TestValuesReachTheManifests(t *testing.T) {
 		"--set=agent.gate=off":                  {"--gate=off"},
 		"--set=agent.gate=false":                {"--gate=off"},
 		"--set=monitoring.serviceMonitors=true": {"kind: ServiceMonitor", "honorLabels: true"},
+		"--set=autoscaling.enabled=true":        {"kind: PodTemplate", "--max-stand-ins=50", "--scale-up-backoff=5m"},
 		"--set=monitoring.alerts=true":          {"kind: PrometheusRule", "{{ $labels.node }}"},
 		"--set=monitoring.dashboard=true":       {`"grafana_dashboard":"1"`},
 	} {
@@ -94,6 +95,7 @@ func TestMistakenValuesAreRefusedByName(t *testing.T) {
 	for value, name := range map[string]string{
 		"webhooks.replicas=3":                           "webhooks",
 		"agent.intervall=2s":                            "intervall",
+		"autoscaling.backoff=0s":                        "/autoscaling/backoff",
 		"agent.gate=on":                                 "/agent/gate",
 		"agent.interval=0s":                             "/agent/interval",
 		"agent.resources.limit.cpu=1":                   "limit",

@@ -13,7 +13,7 @@ import (
 
 const (
 	customized = "--values=testdata/customized.yaml"
-	optional   = "--set=monitoring.serviceMonitors=true,monitoring.alerts=true,monitoring.dashboard=true,webhook.certManager.enabled=true"
+	optional   = "--set=autoscaling.enabled=true,monitoring.serviceMonitors=true,monitoring.alerts=true,monitoring.dashboard=true,webhook.certManager.enabled=true"
 )
 
 // object is what the tests read of any rendered object. Only a workload has a template.

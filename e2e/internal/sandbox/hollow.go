@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
@@ -54,6 +55,21 @@ func (s *Sandbox) addNode(ctx context.Context, n HollowNode) error {
 	if err := s.Client.Create(ctx, node); err != nil || len(n.Cards) == 0 {
 		return err
 	}
+	return s.addGPUNode(ctx, n)
+}
+
+// AddCards does for a node that has no agent what an agent would: it advertises the cards' totals, and publishes them.
+func (s *Sandbox) AddCards(ctx context.Context, node *corev1.Node, cards []v1alpha1.Card) error {
+	n, before := HollowNode{Name: node.Name, Cards: cards}, node.DeepCopy()
+	maps.Copy(node.Status.Capacity, n.totals())
+	maps.Copy(node.Status.Allocatable, n.totals())
+	if err := s.Client.Status().Patch(ctx, node, client.MergeFrom(before)); err != nil {
+		return err
+	}
+	return s.addGPUNode(ctx, n)
+}
+
+func (s *Sandbox) addGPUNode(ctx context.Context, n HollowNode) error {
 	gpuNode := &v1alpha1.GPUNode{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}
 	if err := s.Client.Create(ctx, gpuNode); err != nil {
 		return err
@@ -65,6 +81,14 @@ func (s *Sandbox) addNode(ctx context.Context, n HollowNode) error {
 	return s.Client.Status().Update(ctx, gpuNode)
 }
 
+func (n HollowNode) totals() corev1.ResourceList {
+	var usableMiB int64
+	for _, card := range n.Cards {
+		usableMiB += card.UsableMemoryMiB
+	}
+	return share.NodeResources(len(n.Cards), usableMiB)
+}
+
 func (n HollowNode) node() *corev1.Node {
 	labels := map[string]string{share.EnabledLabel: "true", corev1.LabelHostname: n.Name}
 	maps.Copy(labels, n.Labels)
@@ -74,11 +98,7 @@ func (n HollowNode) node() *corev1.Node {
 		corev1.ResourcePods:   resource.MustParse("110"),
 	}
 	if len(n.Cards) > 0 {
-		var usableMiB int64
-		for _, card := range n.Cards {
-			usableMiB += card.UsableMemoryMiB
-		}
-		maps.Copy(resources, share.NodeResources(len(n.Cards), usableMiB))
+		maps.Copy(resources, n.totals())
 	}
 	maps.Copy(resources, n.Resources)
 	return &corev1.Node{

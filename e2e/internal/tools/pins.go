@@ -95,6 +95,12 @@ var (
 		Module: "sigs.k8s.io/controller-tools", BuildTime: "2 CPU-minutes",
 		Programs: map[string]string{"controller-gen": "cmd/controller-gen"},
 	}
+	// Karpenter is the real autoscaler with its kwok provider, which makes Node objects in place of machines.
+	Karpenter = Tool{
+		Name: "karpenter", Version: "1.14.1",
+		Module: "sigs.k8s.io/karpenter", BuildTime: "4 CPU-minutes",
+		Programs: map[string]string{"karpenter": "kwok"},
+	}
 	GolangciLint = Tool{
 		Name: "golangci-lint", Version: "2.12.2", VersionArgs: []string{"version"}, Conda: []string{"golangci-lint"},
 		Module: "github.com/golangci/golangci-lint/v2", BuildTime: "4 CPU-minutes",

@@ -91,6 +91,19 @@ func (a *Allocator) Waiting() int {
 	return len(a.waiters)
 }
 
+// Waiters returns those pods as the watch last showed them, in the scheduler's order.
+func (a *Allocator) Waiters() (pods []*ledger.Pod) {
+	a.mu.Lock()
+	for uid := range a.waiters {
+		if pod := a.ledger.Pod(uid); pod != nil && pod.WantsCards() {
+			pods = append(pods, pod)
+		}
+	}
+	a.mu.Unlock()
+	slices.SortFunc(pods, queueOrder)
+	return pods
+}
+
 // waiter returns a copy of a pod's waiter to decide on, and then applies update, if any, to the original.
 func (a *Allocator) waiter(uid types.UID, update func(*waiter)) (before waiter, found bool) {
 	a.mu.Lock()

@@ -19,6 +19,8 @@ type Node struct {
 	allocatable resources
 	// PreferNoSchedule marks a node with a taint of that effect.
 	PreferNoSchedule bool
+	// Scaling is nil with autoscaling off.
+	Scaling *NodeScaling
 }
 
 // NewNode returns the record of a Node.

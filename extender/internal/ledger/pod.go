@@ -56,6 +56,8 @@ type Pod struct {
 	// Demand and Constraints are nil for the ledger's bound pods.
 	Demand      *pack.Demand
 	Constraints *Constraints
+	// Scaling is nil but for share pods from the watch, with autoscaling on.
+	Scaling *PodScaling
 }
 
 // NewPod returns the record of a pod.

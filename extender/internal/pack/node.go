@@ -108,8 +108,8 @@ func (n *Node) Hosts(d *Demand) bool {
 	return d.host.CPUMilli <= n.host.CPUMilli && d.host.MemoryMiB <= n.host.MemoryMiB
 }
 
-// mayFit is a quick test that is false for most nodes that are too full, and never for one that fits.
-func (n *Node) mayFit(d *Demand) bool { return within(d.least, n.most) }
+// MayFit is a quick test that is false for most nodes that are too full, and never for one that fits.
+func (n *Node) MayFit(d *Demand) bool { return within(d.least, n.most) }
 
 // With returns the node as it is once a placement on it is booked.
 func (n *Node) With(p Placement) *Node { return n.shifted(p, 1) }

@@ -106,7 +106,7 @@ func (p *Placer) Best(d *Demand, nodes []*Node) int {
 	best, top := -1, Evaluation{}
 	for i, n := range nodes {
 		slot := &seen[n.state%uint64(len(seen))]
-		if *slot == n.state || !n.mayFit(d) || !n.Hosts(d) {
+		if *slot == n.state || !n.MayFit(d) || !n.Hosts(d) {
 			continue
 		}
 		*slot = n.state

@@ -56,6 +56,11 @@ spec:
         - --lease-name={{ include "gpuslice.fullname" . }}-extender
         - --strategy={{ .Values.extender.strategy }}
         - --lost-card-timeout={{ .Values.extender.lostCardTimeout | default "5m" }}
+        {{- if (.Values.autoscaling).enabled }}
+        - --autoscaling-template={{ include "gpuslice.fullname" . }}-autoscaling
+        - --max-stand-ins={{ .Values.autoscaling.maxStandIns | default 50 | int }}
+        - --scale-up-backoff={{ .Values.autoscaling.backoff | default "5m" }}
+        {{- end }}
         - --kube-api-qps={{ .Values.scheduler.qps }}
         - --kube-api-burst={{ .Values.scheduler.burst | int }}
         - --metrics-bind-address=:8080

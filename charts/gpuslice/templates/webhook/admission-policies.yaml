@@ -59,6 +59,7 @@ spec:
     message: a pod's share is fixed when it is created, so this edit has no effect
   - expression: >-
       oldObject != null || !(request.namespace in {{ include "gpuslice.webhook.excludedNamespaces" . }}) ||
+      object.metadata.?labels[?'gpuslice.dev/stand-in-for'].hasValue() ||
       variables.keys.all(key, !object.metadata.?annotations[?key].hasValue() &&
       object.spec.containers.all(c, !dyn(c).?resources.?limits[?key].hasValue()))
     message: gpuslice leaves this namespace alone, so the pod gets no share

@@ -21,7 +21,7 @@ func checkPods(c state, found *findings) {
 		name := fmt.Sprintf("pod %s/%s", pod.Namespace, pod.Name)
 		_, admitted := pod.Annotations[share.LimitsAnnotation]
 		switch {
-		case pod.DeletionTimestamp != nil:
+		case pod.DeletionTimestamp != nil, share.IsStandIn(pod):
 		case !admitted && share.Requested(pod):
 			found.fault(name+" asks for a share but missed the webhook, so it has no card and no limit",
 				"create it again, in a namespace that is not in the chart's webhook.excludedNamespaces")

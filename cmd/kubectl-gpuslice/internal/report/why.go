@@ -31,6 +31,8 @@ type Why struct {
 	Quotas []QuotaRow `json:"quotas,omitempty"`
 	// Warnings holds kills, weaker levels, and containers that cannot start.
 	Warnings []string `json:"warnings,omitempty"`
+	// Autoscaling says whether a node is asked for on behalf of a pod that waits.
+	Autoscaling []string `json:"autoscaling,omitempty"`
 	// Changes is what admission changed.
 	Changes []string `json:"changes,omitempty"`
 }
@@ -43,6 +45,9 @@ func Explain(s *cluster.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
 		why.Changes = append(why.Changes, strings.TrimSpace(change))
 	}
 	why.Warnings = append(why.Warnings, nodeWarnings(s, pod, why.Shares)...)
+	if c := cluster.Condition(pod, share.ConditionScaleUp); c != nil {
+		why.Autoscaling = []string{c.Reason + ": " + c.Message}
+	}
 	limits, err := share.LimitsOf(pod.Annotations)
 	switch {
 	case err != nil:
@@ -55,7 +60,7 @@ func Explain(s *cluster.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
 				why.Room = append(why.Room, room(nodes, limits, container))
 			}
 		}
-	case share.Requested(pod):
+	case share.Requested(pod) && !share.IsStandIn(pod):
 		why.Warnings = append(why.Warnings, "It asks for a share but missed the webhook, so it gets no card. "+
 			"Check that its namespace is not excluded and that `kubectl gpuslice doctor` passes, then create it again.")
 	}
@@ -87,7 +92,7 @@ func warnings(pod *corev1.Pod, events []corev1.Event) []string {
 		add("Its use cannot be read", err.Error())
 	}
 	for _, c := range pod.Status.Conditions {
-		if c.Type == share.ConditionUsage || c.Type == share.ConditionIdle {
+		if c.Type == share.ConditionUsage || c.Type == share.ConditionIdle || c.Type == share.ConditionScaleUp {
 			continue
 		}
 		if kind, ours := strings.CutPrefix(string(c.Type), v1alpha1.GroupVersion.Group+"/"); ours && c.Status == corev1.ConditionTrue {
@@ -133,6 +138,7 @@ func (w Why) Print(out io.Writer) {
 	}
 	section(out, "Quotas", quotaLines(w.Quotas))
 	section(out, "Room", room)
+	section(out, "Autoscaling", w.Autoscaling)
 	for _, s := range w.Shares {
 		cards = append(cards, s.lines()...)
 	}
