@@ -104,8 +104,12 @@ func (gates Gates) apply(s *step) {
 }
 
 func failing(gates Gates) Gates {
-	found := maps.Clone(gates)
-	maps.DeleteFunc(found, func(_ string, status gate.Status) bool { return status.Err == "" })
+	found := Gates{}
+	for id, status := range gates {
+		if status.Err != "" {
+			found[id] = status
+		}
+	}
 	return found
 }
 

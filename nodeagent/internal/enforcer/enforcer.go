@@ -48,9 +48,11 @@ type Config struct {
 type Enforcer struct {
 	config    Config
 	throttler *cgroup.Throttler
-	started   time.Time
-	nri       atomic.Bool
-	gateErr   atomic.Pointer[error]
+	// gates is nil if config.Gates is. Only Run uses it.
+	gates   *launcher.Poller
+	started time.Time
+	nri     atomic.Bool
+	gateErr atomic.Pointer[error]
 
 	mu sync.Mutex
 	// listed is set once the driver has given its cards, or an error.
@@ -64,10 +66,14 @@ type Enforcer struct {
 
 // New returns an Enforcer that has not yet opened the driver.
 func New(config Config) *Enforcer {
-	return &Enforcer{
+	e := &Enforcer{
 		config: config, throttler: cgroup.NewThrottler(config.Cgroups), started: time.Now(),
 		driverErr: errors.New("the driver does not answer"), totals: map[ContainerKey]Totals{},
 	}
+	if config.Gates != nil {
+		e.gates = config.Gates.NewPoller()
+	}
+	return e
 }
 
 // Run enforces the shares until ctx ends. It leaves nothing paused.

@@ -62,15 +62,10 @@ func (e *Enforcer) SetGateErr(err error) {
 
 // readGates also finds the gates of earlier runs of the agent, and those that linger after their containers.
 func (e *Enforcer) readGates() card.Gates {
-	gates := card.Gates{}
-	if e.config.Gates != nil {
-		for _, id := range e.config.Gates.List() {
-			if status, found := e.config.Gates.Status(id); found {
-				gates[id] = status
-			}
-		}
+	if e.gates == nil {
+		return card.Gates{}
 	}
-	return gates
+	return e.gates.Poll(time.Now())
 }
 
 // startSelfTest runs a test in the background, until it ends or stopSelfTest is called.
