@@ -34,17 +34,20 @@ func auditArgs() (args []string, err error) {
 		os.WriteFile(file, append([]byte("---\n"), policy...), 0o600)
 }
 
-// writes counts the agent's writes so far: those to its Lease, and all others.
-func writes(b *testing.B) (heartbeats, others float64) {
+// writes returns the agent's writes so far: the number to its Lease, and the time and object of each other.
+func writes(b *testing.B) (heartbeats int, others []string) {
 	log, err := os.ReadFile(filepath.Join(auditDir, "log"))
 	harness.Must(b, err)
 	for line := range bytes.Lines(log[:bytes.LastIndexByte(log, '\n')+1]) {
-		var event struct{ ObjectRef struct{ Resource string } }
+		var event struct {
+			StageTimestamp string
+			ObjectRef      struct{ Resource, Name string }
+		}
 		harness.Must(b, json.Unmarshal(line, &event))
-		if event.ObjectRef.Resource == "leases" {
+		if ref := event.ObjectRef; ref.Resource == "leases" {
 			heartbeats++
 		} else {
-			others++
+			others = append(others, event.StageTimestamp+" "+ref.Resource+"/"+ref.Name)
 		}
 	}
 	return heartbeats, others
@@ -69,8 +72,11 @@ func BenchmarkSteady(b *testing.B) {
 		heartbeatsBefore, othersBefore := writes(b)
 		reportCost(b, steadyFor)
 		heartbeats, others := writes(b)
-		b.ReportMetric(othersBefore, "writes-before")
-		b.ReportMetric(heartbeats-heartbeatsBefore, "heartbeats")
-		b.ReportMetric(others-othersBefore, "other-writes")
+		b.ReportMetric(float64(len(othersBefore)), "writes-before")
+		b.ReportMetric(float64(heartbeats-heartbeatsBefore), "heartbeats")
+		b.ReportMetric(float64(len(others)-len(othersBefore)), "other-writes")
+		for _, write := range others[len(othersBefore):] {
+			b.Log(write)
+		}
 	})
 }

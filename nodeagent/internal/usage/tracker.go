@@ -17,7 +17,6 @@ import (
 const period = time.Minute
 
 // Sample is a pod's counters at one time. They count from the agent's start, and only grow.
-// All samples of a pod list the same containers and cards, in the same order.
 type Sample struct {
 	Now        time.Time
 	Ended      bool
@@ -45,6 +44,21 @@ func (s Sample) HasHeldMemory() bool {
 	})
 }
 
+// container and card return the zero value if there is no such one.
+func (s Sample) container(name string) (found Container) {
+	if i := slices.IndexFunc(s.Containers, func(c Container) bool { return c.Name == name }); i >= 0 {
+		found = s.Containers[i]
+	}
+	return found
+}
+
+func (c Container) card(uuid string) (found Card) {
+	if i := slices.IndexFunc(c.Cards, func(card Card) bool { return card.UUID == uuid }); i >= 0 {
+		found = c.Cards[i]
+	}
+	return found
+}
+
 // Tracker follows one pod. It is a value: its methods return the next one.
 type Tracker struct {
 	// inherited is what an earlier run of the agent wrote, and written what the pod says now.
@@ -53,8 +67,8 @@ type Tracker struct {
 	current   Report
 	// window is the first sample of the period that is under way.
 	window Sample
-	// complete is set once a period has ended, and unmeasured if a card gave no utilisation in the last one.
-	complete, unmeasured bool
+	// starting is set until the pod's first period has ended, and unmeasured if a card gave no utilisation in the last one.
+	starting, unmeasured bool
 	// activeAt is the last time at which the pod is not known to have been idle.
 	activeAt time.Time
 }
@@ -62,7 +76,7 @@ type Tracker struct {
 // Start begins to follow a pod. It carries on from what the pod says, which is zero if it says nothing.
 func Start(written Report, first Sample) Tracker {
 	t := Tracker{inherited: written.Usage, written: written, current: written, window: first, activeAt: first.Now}
-	if written.Usage.Since.IsZero() {
+	if t.starting = written.Usage.Since.IsZero(); t.starting {
 		t.current.Usage.Since = first.Now.UTC().Truncate(time.Second)
 	}
 	if written.Idle.Status == corev1.ConditionTrue {
@@ -75,25 +89,26 @@ func Start(written Report, first Sample) Tracker {
 // Step takes in a sample. A pod is idle once it has run no kernel for idleAfter.
 func (t Tracker) Step(s Sample, idleAfter time.Duration) Tracker {
 	// The time that a pod takes to start is no part of its first mean.
-	if !t.complete && !s.Ended && !t.window.HasHeldMemory() && s.HasHeldMemory() {
-		t.window = s
+	if !s.Ended && !t.window.HasHeldMemory() && s.HasHeldMemory() {
+		t.window, t.starting = s, true
 	}
 	elapsed := s.Now.Sub(t.window.Now)
 	closing := elapsed >= period || s.Ended
 	if closing {
-		t.complete, t.unmeasured = true, false
+		t.starting, t.unmeasured = false, false
 	}
 	containers := make([]share.ContainerUsage, len(s.Containers))
 	for i, c := range s.Containers {
+		from := t.window.container(c.Name)
 		containers[i] = t.totals(c)
 		if s.Ended {
 			containers[i].ThrottledPercent = 0
 		} else if closing {
-			containers[i].ThrottledPercent = percent(c.Throttled-t.window.Containers[i].Throttled, elapsed, math.Ceil)
+			containers[i].ThrottledPercent = percent(c.Throttled-from.Throttled, elapsed, math.Ceil)
 		}
 		for j, now := range c.Cards {
 			if closing {
-				t.addMean(&containers[i].Cards[j], t.window.Containers[i].Cards[j], now, s.Ended)
+				t.addMean(&containers[i].Cards[j], from.card(now.UUID), now, s.Ended)
 			}
 			if now.BusyAt.After(t.activeAt) {
 				t.activeAt = now.BusyAt
@@ -169,12 +184,11 @@ func (t Tracker) idleness(s Sample, idleAfter time.Duration) Idleness {
 // Idle returns what is known now, written or not.
 func (t Tracker) Idle() Idleness { return t.current.Idle }
 
-// Due returns the report to write now, if there is one. The first waits for a whole period or the pod's end.
+// Due returns the report to write now, if there is one. A pod that is starting waits for a whole period, or its end.
 func (t Tracker) Due(now time.Time) (Report, bool) {
 	report := t.current
 	report.At = now
-	known := t.complete || !t.written.At.IsZero()
-	return report, known && now.Sub(t.written.At) >= period && report.outdates(t.written)
+	return report, !t.starting && now.Sub(t.written.At) >= period && report.outdates(t.written)
 }
 
 // Written records that the pod now has the report.

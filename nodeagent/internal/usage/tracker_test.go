@@ -126,6 +126,10 @@ func TestWrites(t *testing.T) {
 			s.run(30*time.Second, load{})
 			s.run(time.Hour, busy)
 		}, []string{"1m40s: 100 MiB, 30% (peak 30%)"}},
+		"nor does a start that takes over a minute": {func(s *scenario) {
+			s.run(90*time.Second, load{})
+			s.run(time.Hour, busy)
+		}, []string{"1m0s: 0 MiB, 0% (peak 0%)", "2m40s: 100 MiB, 30% (peak 30%)"}},
 		"a pod that keeps growing is written once a minute": {func(s *scenario) {
 			for i := range int64(20) {
 				s.run(resync, load{mib: 1 + i, busy: 30})
