@@ -30,6 +30,7 @@ const (
 // +kubebuilder:printcolumn:name="Cordoned",type=string,JSONPath=`.spec.cordonedCards`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:validation:XValidation:rule="!has(self.spec) || !has(self.spec.cordonedCards) || !has(self.status) || !has(self.status.cards) || self.spec.cordonedCards.all(uuid, self.status.cards.exists(card, has(card.uuid) && card.uuid == uuid) || has(oldSelf.spec) && has(oldSelf.spec.cordonedCards) && uuid in oldSelf.spec.cordonedCards)",message="a card that is added to spec.cordonedCards must be in status.cards"
 type GPUNode struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`

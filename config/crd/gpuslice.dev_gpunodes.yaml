@@ -252,6 +252,12 @@ spec:
                 type: string
             type: object
         type: object
+        x-kubernetes-validations:
+        - message: a card that is added to spec.cordonedCards must be in status.cards
+          rule: '!has(self.spec) || !has(self.spec.cordonedCards) || !has(self.status)
+            || !has(self.status.cards) || self.spec.cordonedCards.all(uuid, self.status.cards.exists(card,
+            has(card.uuid) && card.uuid == uuid) || has(oldSelf.spec) && has(oldSelf.spec.cordonedCards)
+            && uuid in oldSelf.spec.cordonedCards)'
     served: true
     storage: true
     subresources:
