@@ -48,7 +48,7 @@ var errLeaseLost = errors.New("another extender has taken over")
 //     record, until its watch shows a later version of that pod.
 //
 // So a Binding of an earlier holder, however late, is either in the new
-// holder's ledger or names a version that has passed.
+// holder's ledger or names a version that has passed. The same goes for the write by which a bound pod grows.
 type fence struct {
 	client kubernetes.Interface
 	ledger *ledger.Ledger

@@ -75,6 +75,7 @@ func (s *server) run(ctx context.Context) error {
 		group.StartWithContext(ctx, r.RunWithContext)
 	}
 	group.Start(func() { wait.UntilWithContext(ctx, s.nominate, nominateInterval) })
+	group.Start(func() { wait.UntilWithContext(ctx, newResizer(s).run, resizeInterval) })
 	group.Start(func() { wait.UntilWithContext(ctx, s.fence.check, idleCheckInterval) })
 	for range writers {
 		group.Start(func() {

@@ -104,12 +104,13 @@ func (f *fence) takeLease(ctx context.Context, identity string) (r record, recor
 }
 
 // settleUnrecorded fences a holder that left no record, and so may be binding any waiting
-// share pod. It returns a version by which the watch shows every Binding that was stored.
+// share pod, or growing any that asks to. It returns a version by which the watch shows every Binding that was stored.
 func (f *fence) settleUnrecorded(ctx context.Context) (settled ledger.Version, err error) {
 	deadline := time.Now().Add(f.grace)
 	var waiting []types.NamespacedName
-	if err := f.eachPod(ctx, "spec.nodeName=,"+livePods, func(pod *corev1.Pod) {
-		if metav1.HasAnnotation(pod.ObjectMeta, share.LimitsAnnotation) && len(pod.Spec.SchedulingGates) == 0 {
+	if err := f.eachPod(ctx, livePods, func(pod *corev1.Pod) {
+		unbound := pod.Spec.NodeName == "" && len(pod.Spec.SchedulingGates) == 0
+		if metav1.HasAnnotation(pod.ObjectMeta, share.LimitsAnnotation) && (unbound || ledger.NewPod(pod).Resize != nil) {
 			waiting = append(waiting, client.ObjectKeyFromObject(pod))
 		}
 	}); err != nil {

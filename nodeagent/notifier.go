@@ -63,6 +63,7 @@ func (n *notifier) sync(ctx context.Context, cards enforcer.Snapshot) error {
 			continue
 		}
 		errs = append(errs, n.syncWarning(ctx, pod.Pod, weakEnforcement, cards.Weaknesses(pod.Pod)), n.syncThrottled(ctx, pod.Pod, cards))
+		errs = append(errs, n.syncResize(ctx, pod.Pod, cards))
 		if lost, known := cards.LostCards(pod); known {
 			errs = append(errs, n.syncWarning(ctx, pod.Pod, cardLost, lost))
 		}
@@ -134,11 +135,16 @@ func (n *notifier) syncWarning(ctx context.Context, pod *podstore.Pod, w warning
 
 // setCondition merges conditions into a pod's status. The UID keeps them from a later pod of the same name.
 func (c *cluster) setCondition(ctx context.Context, pod *podstore.Pod, conditions ...corev1.PodCondition) error {
+	return c.setConditionAt(ctx, pod, "", conditions...)
+}
+
+// setConditionAt is setCondition for one resource version of the pod, or for any if that is empty.
+func (c *cluster) setConditionAt(ctx context.Context, pod *podstore.Pod, version string, conditions ...corev1.PodCondition) error {
 	var patch struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Status   corev1.PodStatus  `json:"status"`
 	}
-	patch.Metadata.UID, patch.Status.Conditions = types.UID(pod.UID), conditions
+	patch.Metadata.UID, patch.Metadata.ResourceVersion, patch.Status.Conditions = types.UID(pod.UID), version, conditions
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err

@@ -12,15 +12,21 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/gpuslice/gpuslice/webhook/internal/admit"
 )
 
-const largeObjectSize = 256 << 10
+const (
+	largeObjectSize = 256 << 10
+	// resizeEntry validates a resize. It has a path of its own, so that a release which does not check resizes cannot allow one.
+	resizeEntry = "validate-resize"
+)
 
 // admitter gathers all that a decision depends on, and passes it to the code for the object's kind.
 type admitter struct {
@@ -29,7 +35,9 @@ type admitter struct {
 	policies      *policyStore
 	limitRanges   limitRangeCache
 	sparkCRDs     sparkCRDCache
-	durations     *prometheus.HistogramVec
+	// api reads what is needed too seldom for a watch.
+	api       client.Reader
+	durations *prometheus.HistogramVec
 	// large admits one large object at a time, as each takes many times its size in memory.
 	large sync.Mutex
 }
@@ -54,7 +62,7 @@ type phase func(admit.Kind, admit.Request) (admit.Response, error)
 // routes returns the handler of each path.
 func (a *admitter) routes() map[string]http.Handler {
 	routes := map[string]http.Handler{}
-	for entry, decide := range map[string]phase{"mutate": admit.Kind.Mutate, "validate": admit.Kind.Validate} {
+	for entry, decide := range map[string]phase{"mutate": admit.Kind.Mutate, "validate": admit.Kind.Validate, resizeEntry: admit.Kind.Validate} {
 		routes["/"+entry] = withHTTPErrors(&admission.Webhook{
 			Handler: admission.HandlerFunc(func(ctx context.Context, request admission.Request) admission.Response {
 				return a.handle(ctx, request, entry, decide)
@@ -94,6 +102,13 @@ func (a *admitter) handle(ctx context.Context, request admission.Request, entry 
 	}
 	if resource := request.Resource; slices.Contains(a.configuration.Spark.Groups, resource.Group) {
 		input.CRDPrunesTemplates = a.sparkCRDs.prunesTemplates(ctx, resource.Resource+"."+resource.Group)
+	}
+	if entry == resizeEntry {
+		var quotas corev1.ResourceQuotaList
+		if err := a.api.List(ctx, &quotas, client.InNamespace(request.Namespace)); err != nil {
+			return admission.Errored(http.StatusServiceUnavailable, fmt.Errorf("listing ResourceQuotas: %w", err))
+		}
+		input.ResourceQuotas = quotas.Items
 	}
 	if len(input.Object) > largeObjectSize {
 		a.large.Lock()

@@ -82,7 +82,7 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 	}
 	rotator.Client = mgr.GetClient()
 	a := newAdmitter(c)
-	a.sparkCRDs.reader = mgr.GetAPIReader()
+	a.api, a.sparkCRDs.reader = mgr.GetAPIReader(), mgr.GetAPIReader()
 	for path, route := range a.routes() {
 		mgr.GetWebhookServer().Register(path, route)
 	}

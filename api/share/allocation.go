@@ -1,6 +1,7 @@
 package share
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,6 +11,8 @@ import (
 // Allocation is the extender's record of the cards that a pod was given.
 type Allocation struct {
 	Containers []ContainerAllocation `json:"containers"`
+	// Revision rises with each change after the Binding.
+	Revision int64 `json:"revision,omitempty"`
 }
 
 // ContainerAllocation is what one container was given.
@@ -18,6 +21,9 @@ type ContainerAllocation struct {
 	Cards []Grant `json:"cards"`
 	// BookedMiB holds the memory that an exclusive share books, by UUID. Its grants are what it may use of that.
 	BookedMiB map[string]int64 `json:"bookedMiB,omitempty"`
+	// Target is the size that a resize is to give the container. Until the agent has applied it,
+	// Cards holds the larger of the old size and the new, so a reader that knows only Cards books enough.
+	Target []Grant `json:"target,omitempty"`
 }
 
 // Add gives the container its share of one more card, which has the given usable memory.
@@ -101,6 +107,9 @@ func (a Allocation) validate() error {
 func (c ContainerAllocation) validate() error {
 	if len(c.Cards) < 1 || len(c.Cards) > MaxCards {
 		return fmt.Errorf("has %d cards, want 1 to %d", len(c.Cards), MaxCards)
+	}
+	if !c.targetFits() {
+		return errors.New("target is not within cards")
 	}
 	for i, g := range c.Cards {
 		switch {

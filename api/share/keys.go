@@ -34,6 +34,12 @@ const (
 	CardAntiAffinityAnnotation = "gpuslice.dev/card-anti-affinity"
 )
 
+// ResizeAnnotation, on a pod that has its cards, asks for other Sizes. ConditionResized answers it.
+const (
+	ResizeAnnotation                         = "gpuslice.dev/resize"
+	ConditionResized corev1.PodConditionType = "gpuslice.dev/Resized"
+)
+
 // Pod annotations that gpuslice writes.
 const (
 	// LimitsAnnotation holds the Limits record, which the webhook writes.

@@ -1,6 +1,10 @@
 package share
 
-import "github.com/gpuslice/gpuslice/api/v1alpha1"
+import (
+	"fmt"
+
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
+)
 
 // Limits is the webhook's record of what a pod may use.
 type Limits struct {
@@ -21,6 +25,8 @@ type Limits struct {
 	Ceiling Ceiling `json:"ceiling,omitzero"`
 	// Enforcement is what happens past a share. An empty field means its default.
 	Enforcement v1alpha1.Enforcement `json:"enforcement,omitzero"`
+	// Resize is the only part that changes once the pod exists.
+	Resize *Resize `json:"resize,omitempty"`
 }
 
 // AntiAffinity says how firmly a pod keeps off the cards of the other pods of its controller.
@@ -82,5 +88,11 @@ func (l Limits) ExcludesModel(product string) bool {
 }
 
 func (l Limits) validate() error {
-	return validateContainers(l.Containers, func(c ContainerLimits) string { return c.Name })
+	name := func(c ContainerLimits) string { return c.Name }
+	if l.Resize != nil {
+		if err := validateContainers(l.Resize.Containers, name); err != nil {
+			return fmt.Errorf("resize: %w", err)
+		}
+	}
+	return validateContainers(l.Containers, name)
 }

@@ -52,8 +52,7 @@ func startWebhook(t *testing.T) {
 
 func TestWithTheWebhookDownOnlyGPUPodsWait(t *testing.T) {
 	namespace := harness.Namespace(t)
-	admitted := harness.Pod(namespace, "admitted", "0.25")
-	harness.Create(t, admitted)
+	admitted := boundPod(t, namespace, "admitted")
 	stopWebhook(t)
 
 	plain := limitedPod(namespace, "plain", "cpu: 1, example.com/gpu: 1")
@@ -85,6 +84,8 @@ func TestWithTheWebhookDownOnlyGPUPodsWait(t *testing.T) {
 	c := harness.Cluster.Client
 	harness.Must(t, c.Patch(t.Context(), admitted, mergePatch(`{"metadata":{"labels":{"a":"b"}}}`)))
 	expectError(t, "an edit of a record", c.Patch(t.Context(), admitted, mergePatch(`{"metadata":{"annotations":{%q:null}}}`, share.LimitsAnnotation)), "kept by gpuslice")
+
+	expectError(t, "a resize", c.Patch(t.Context(), admitted, resizeTo("0.5", share.LimitsAnnotation)), "resizes-need-the-webhook.gpuslice.dev")
 
 	// Only now can a policy that the webhook would refuse be stored.
 	invalid := newPolicy(namespace, "invalid", "share: {default: {gpu: 90%}, max: {compute: 50}}")

@@ -34,6 +34,8 @@ func TestACompliantPodOutlivesEveryDisruption(t *testing.T) {
 	create(t, relapsing)
 	startAll(t, steady)
 	harness.AwaitProcess(t, relapsing, endedWith(2048))
+	grown := grownPod(t, namespace)
+	grownPID := harness.AwaitProcess(t, grown, holding(1536)).PID
 	totals := advertised(t, sandbox.NodeName)
 
 	for _, step := range []struct {
@@ -54,6 +56,9 @@ func TestACompliantPodOutlivesEveryDisruption(t *testing.T) {
 		awaitSamples(t, "steady", 2)
 		if p := harness.AwaitProcess(t, steady, func(driver.Process) bool { return true }); !p.Ended.IsZero() {
 			t.Fatalf("after %q the compliant pod's process has ended", step.name)
+		}
+		if harness.AwaitProcess(t, grown, holding(1536)).PID != grownPID {
+			t.Fatalf("after %q the resized pod's process has ended", step.name)
 		}
 		expectNoCondition(t, steady, share.ConditionMemoryExceeded)
 		if now := advertised(t, sandbox.NodeName); now != totals {

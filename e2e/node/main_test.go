@@ -53,6 +53,9 @@ var machine = func() driver.Config {
 	add(func(c *driver.Card) { c.Unsupported, c.InertLimits = nil, true }, "inert")
 	add(func(c *driver.Card) { c.Call, c.UnseenMiB = driver.CallHeap, 6 }, "gated")
 	add(func(c *driver.Card) { c.Call, c.MemoryMiB, c.ReservedMiB = driver.CallAlloc, 16384, 224 }, "gated99", "gated100")
+	add(func(*driver.Card) {}, "elasticWatchdog", "elasticFull")
+	add(func(c *driver.Card) { c.Unsupported = nil }, "elasticDriver")
+	add(func(c *driver.Card) { c.Call = driver.CallAlloc }, "elasticGate")
 	return config
 }()
 

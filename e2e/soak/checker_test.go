@@ -14,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuslice/gpuslice/e2e/internal/driver"
@@ -38,6 +39,11 @@ type checker struct {
 	crowdedOut map[string]bool
 	// starved holds those that kept to their share on the card with the gate, and had an allocation fail. There must be none.
 	starved map[string]bool
+	// grown holds those that were told of their growth, and keptUntil when those that are resizing may be deleted.
+	grown     map[string]bool
+	keptUntil map[string]time.Time
+	// resizes holds the pods that were seen in each state of a resize.
+	resizes map[string]sets.Set[string]
 	// dying holds those whose process has ended, until the kubelet says why.
 	dying      map[string]bool
 	waiting    []string
@@ -56,7 +62,7 @@ func newChecker(t *testing.T, namespace string) *checker {
 		t: t, namespace: namespace, driver: harness.Driver(t),
 		subjects: map[string]subject{}, ran: map[string]bool{}, killed: map[string]bool{}, refused: map[string]bool{},
 		cutShort: map[string]bool{}, crowdedOut: map[string]bool{}, starved: map[string]bool{}, dying: map[string]bool{},
-		violations: map[string]bool{},
+		grown: map[string]bool{}, keptUntil: map[string]time.Time{}, resizes: map[string]sets.Set[string]{}, violations: map[string]bool{},
 	}
 }
 
@@ -70,6 +76,9 @@ func (c *checker) expect(name string, s subject) {
 func (c *checker) judged(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if time.Now().Before(c.keptUntil[name]) {
+		return false
+	}
 	return c.cutShort[name] || c.crowdedOut[name] || c.ran[name] && !c.dying[name] && (c.killed[name] || c.refused[name]) == c.subjects[name].greedy
 }
 
@@ -95,7 +104,7 @@ func (c *checker) look(ctx context.Context) error {
 	defer c.mu.Unlock()
 	c.looks++
 	c.waiting = nil
-	booked := map[string]grant{}
+	booked, cards := map[string]grant{}, 0.0
 	for i := range pods.Items {
 		pod := &pods.Items[i]
 		if pod.Spec.NodeName == "" {
@@ -105,7 +114,11 @@ func (c *checker) look(ctx context.Context) error {
 		c.checkProcesses(pod, g, state)
 		if pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded {
 			booked[g.UUID] = grant{MemoryMiB: booked[g.UUID].MemoryMiB + g.MemoryMiB, ComputeMilli: booked[g.UUID].ComputeMilli + g.ComputeMilli}
+			cards += max(float64(g.MemoryMiB)/usableMiB, float64(g.ComputeMilli)/1000)
 		}
+	}
+	if cards > quotaMilli/1000.0+1e-6 {
+		c.violate(fmt.Sprintf("the pods hold %.4f cards, which is past their quota", cards))
 	}
 	for uuid, sum := range booked {
 		if sum.MemoryMiB > usableMiB || sum.ComputeMilli > 1000 {
@@ -123,7 +136,7 @@ func (c *checker) checkRecords(pod *corev1.Pod) grant {
 		return grant{}
 	}
 	g := record.Containers[0].Cards[0]
-	if want := c.subjects[pod.Name]; g.MemoryMiB != want.memoryMiB || g.ComputeMilli != want.compute {
+	if want := c.subjects[pod.Name]; g.MemoryMiB != want.memoryMiB && g.MemoryMiB != want.memoryMiB+want.extraMiB || g.ComputeMilli != want.compute {
 		c.violate(fmt.Sprintf("%s asked for %+v and was given %+v", pod.Name, want, g))
 	}
 	return g
@@ -131,6 +144,10 @@ func (c *checker) checkRecords(pod *corev1.Pod) grant {
 
 func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 	var ended bool
+	mostMiB := c.subjects[pod.Name].memoryMiB
+	if c.grown[pod.Name] {
+		mostMiB += c.subjects[pod.Name].extraMiB
+	}
 	for _, card := range state.Cards {
 		for _, process := range slices.Concat(card.Running, card.Ended) {
 			if process.Host != pod.Name {
@@ -139,9 +156,15 @@ func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 			if card.UUID != g.UUID {
 				c.violate(fmt.Sprintf("%s was given %s and ran on %s", pod.Name, g.UUID, card.UUID))
 			}
+			if isExtra(process, card) {
+				if process.FailedAllocations > 0 && !process.Ended.IsZero() {
+					c.checkFailedAllocation(process, card)
+				}
+				continue
+			}
 			c.ran[pod.Name], ended = true, ended || !process.Ended.IsZero()
-			if peak := card.PeakBytes[pod.Name]; card.UUID == gatedCard && peak > uint64(g.MemoryMiB)*driver.MiB {
-				c.violate(fmt.Sprintf("%s held %d MiB of a share of %d, on the card with the gate", pod.Name, peak/driver.MiB, g.MemoryMiB))
+			if peak := card.PeakBytes[pod.Name]; card.UUID == gatedCard && peak > uint64(mostMiB)*driver.MiB {
+				c.violate(fmt.Sprintf("%s held %d MiB of a share of %d, on the card with the gate", pod.Name, peak/driver.MiB, mostMiB))
 			}
 			if ended && process.FailedAllocations > 0 {
 				c.checkFailedAllocation(process, card)
@@ -149,6 +172,9 @@ func (c *checker) checkProcesses(pod *corev1.Pod, g grant, state driver.State) {
 		}
 	}
 	greedy := c.subjects[pod.Name].greedy
+	if killed := harness.Condition(pod, "gpuslice.dev/MemoryExceeded"); !greedy && killed.Status == corev1.ConditionTrue {
+		c.violate(fmt.Sprintf("%s kept to its share: %s", pod.Name, killed.Message))
+	}
 	c.dying[pod.Name] = ended && ending(pod) == ""
 	switch {
 	case pod.DeletionTimestamp != nil, c.crowdedOut[pod.Name]:
@@ -180,7 +206,11 @@ func (c *checker) checkFailedAllocation(failed driver.Process, card driver.CardS
 	since := cmp.Or(failed.MemoryChanged, failed.Started)
 	for _, p := range slices.Concat(card.Running, card.Ended) {
 		if p.Started.Before(failed.Ended) && (p.Ended.IsZero() || p.Ended.After(since)) {
-			shares, overrun = shares+c.subjects[p.Host].memoryMiB, overrun || c.subjects[p.Host].greedy
+			mib := c.subjects[p.Host].memoryMiB
+			if isExtra(p, card) {
+				mib = c.subjects[p.Host].extraMiB
+			}
+			shares, overrun = shares+mib, overrun || c.subjects[p.Host].greedy
 		}
 	}
 	if card.UUID == gatedCard || shares > usableMiB || !overrun {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,8 @@ const (
 	reserveMiB, pageMiB = 16, 2
 	// population asks for more than the cards hold, so some pods always wait.
 	population = 9
+	// quotaMilli is the namespace's GPUQuota, in thousandths of a card. Either card can be full within it.
+	quotaMilli = 1900
 )
 
 // shape is a request, and what the test expects it to be given.
@@ -41,12 +44,15 @@ var shapes = []shape{
 type subject struct {
 	shape
 	greedy, loops bool
+	growth
 }
 
 // churn keeps replacing pods. Its requests may fail at any time, as faults strike.
 func churn(ctx context.Context, namespace string, random *rand.Rand, checker *checker) {
 	ticks := time.NewTicker(500 * time.Millisecond)
 	defer ticks.Stop()
+	var resizes sync.WaitGroup
+	defer resizes.Wait()
 	for n := 0; ; n++ {
 		select {
 		case <-ctx.Done():
@@ -54,6 +60,10 @@ func churn(ctx context.Context, namespace string, random *rand.Rand, checker *ch
 		case <-ticks.C:
 		}
 		s := subject{shape: shapes[random.IntN(len(shapes))], greedy: random.IntN(6) == 0, loops: random.IntN(2) == 0}
+		// A shrink goes by samples, which miss the peaks of one that loops.
+		if !s.greedy && !s.loops && random.IntN(4) > 0 {
+			s.growth = growth{extraMiB: 256 << random.IntN(4), lifetime: time.Duration(5+random.IntN(20)) * time.Second}
+		}
 		busy, victim := random.IntN(101), random.Uint32()
 
 		var pods corev1.PodList
@@ -64,7 +74,9 @@ func churn(ctx context.Context, namespace string, random *rand.Rand, checker *ch
 		if len(live) < population {
 			pod := s.pod(namespace, fmt.Sprint("pod-", n), busy)
 			checker.expect(pod.Name, s)
-			_ = harness.Cluster.Client.Create(ctx, pod)
+			if harness.Cluster.Client.Create(ctx, pod) == nil && s.extraMiB > 0 {
+				resizes.Go(func() { checker.resize(ctx, pod, s) })
+			}
 		}
 		// A placed pod stays until it has been judged.
 		judged := slices.DeleteFunc(slices.Clone(live), func(pod corev1.Pod) bool { return !checker.judged(pod.Name) })

@@ -22,6 +22,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/e2e/internal/driver"
 	"github.com/gpuslice/gpuslice/e2e/internal/harness"
 	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
@@ -58,6 +59,9 @@ var faults = []struct {
 func TestPromisesHoldThroughFaults(t *testing.T) {
 	namespace := harness.Namespace(t)
 	checker := newChecker(t, namespace)
+	quota := &v1alpha1.GPUQuota{Spec: v1alpha1.CardAmounts{Cards: v1alpha1.CardCount(fmt.Sprint(quotaMilli / 1000.0))}}
+	quota.Namespace, quota.Name = namespace, "soak"
+	harness.Create(t, quota)
 	ctx, stop := context.WithCancel(t.Context())
 	var background sync.WaitGroup
 	background.Go(func() { churn(ctx, namespace, rand.New(rand.NewPCG(*seed, 1)), checker) })
@@ -80,9 +84,11 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 	background.Wait()
 	harness.Must(t, harness.Cluster.AwaitReady(t.Context(), sandbox.Webhook, sandbox.Scheduler, sandbox.Agent))
 	checker.awaitVerdicts()
+	harness.Must(t, harness.Cluster.Client.Delete(t.Context(), quota))
 	expectNoBookingLeft(t, namespace)
 	expectNoGateLeft(t)
 	t.Logf("faults: %v; %s", caused, checker)
+	t.Log(checker.resizeSummary())
 }
 
 // expectNoBookingLeft deletes the pods and then books every card whole, which the smallest leak would prevent.

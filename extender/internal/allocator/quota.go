@@ -30,7 +30,14 @@ func (a *Allocator) withinQuota(s *ledger.Snapshot, pod *ledger.Pod) *ledger.Pod
 // limitsInTurn returns a pod's limits, less what is kept for the waiters that go before it.
 func (a *Allocator) limitsInTurn(s *ledger.Snapshot, pod *ledger.Pod) []pack.Limit {
 	limits := s.Limits(pod.Namespace, pod)
-	if limits == nil || !pod.WantsCards() {
+	if !pod.WantsCards() {
+		return nil
+	}
+	return a.lessWaiters(s, pod, limits)
+}
+
+func (a *Allocator) lessWaiters(s *ledger.Snapshot, pod *ledger.Pod, limits []pack.Limit) []pack.Limit {
+	if limits == nil {
 		return nil
 	}
 	kinds := s.Kinds()

@@ -81,8 +81,11 @@ func (l *Ledger) assume(a *Assumption) {
 		l.forget(hold)
 	}
 	l.assumed[a.Pod.UID] = a
-	n := l.edit(a.Node)
-	n.Assumed = append(n.Assumed, a)
+	if n := l.edit(a.Node); a.grows() {
+		n.growing = append(n.growing, a)
+	} else {
+		n.Assumed = append(n.Assumed, a)
+	}
 	l.refreshNominee(a.Pod.UID)
 }
 
@@ -160,7 +163,8 @@ func (l *Ledger) ExpireHolds(now time.Time) {
 func (l *Ledger) forget(a *Assumption) {
 	delete(l.assumed, a.Pod.UID)
 	n := l.markFreed(l.edit(a.Node))
-	n.Assumed = slices.DeleteFunc(n.Assumed, func(other *Assumption) bool { return other == a })
+	same := func(other *Assumption) bool { return other == a }
+	n.Assumed, n.growing = slices.DeleteFunc(n.Assumed, same), slices.DeleteFunc(n.growing, same)
 	l.refreshNominee(a.Pod.UID)
 }
 
@@ -182,20 +186,25 @@ func (a *Assumption) Annotations() (map[string]string, error) {
 	}
 	annotations := map[string]string{share.AllocationAnnotation: record}
 	for _, container := range a.allocation.Containers {
-		limitMiB, fraction := int64(math.MaxInt64), "1"
-		for _, g := range container.Cards {
-			limitMiB = min(limitMiB, g.MemoryMiB)
-			visible := a.inventory.memory[cardIndex(a.inventory.Cards, g.UUID)]
-			if visible.shareOnly && !a.Pod.Constraints.warnOnly {
-				visible.totalMiB = g.MemoryMiB
-			}
-			fraction = min(fraction, share.FrameworkFraction(g.MemoryMiB, visible.totalMiB))
-		}
 		for _, names := range []share.DeviceNames{share.DeviceNamesUUID, share.DeviceNamesQualified} {
 			annotations[names.Annotation(container.Name)] = names.List(container.Cards)
 		}
-		annotations[share.MemoryMiBPrefix+container.Name] = strconv.FormatInt(limitMiB, 10)
-		annotations[share.MemoryFractionPrefix+container.Name] = fraction
+		a.inventory.tellMemory(annotations, container.Name, container.Cards, a.Pod.Constraints.warnOnly)
 	}
 	return annotations, nil
+}
+
+// tellMemory adds the plain annotations that hold a container's memory limit.
+func (inv *Inventory) tellMemory(annotations map[string]string, container string, grants []share.Grant, warnOnly bool) {
+	limitMiB, fraction := int64(math.MaxInt64), "1"
+	for _, g := range grants {
+		limitMiB = min(limitMiB, g.MemoryMiB)
+		visible := inv.memory[cardIndex(inv.Cards, g.UUID)]
+		if visible.shareOnly && !warnOnly {
+			visible.totalMiB = g.MemoryMiB
+		}
+		fraction = min(fraction, share.FrameworkFraction(g.MemoryMiB, visible.totalMiB))
+	}
+	annotations[share.MemoryMiBPrefix+container] = strconv.FormatInt(limitMiB, 10)
+	annotations[share.MemoryFractionPrefix+container] = fraction
 }

@@ -13,7 +13,7 @@ type InFlight struct {
 	Bindings []Binding `json:"bindings,omitempty"`
 }
 
-// Binding is the reservation of some cards for one version of a pod.
+// Binding is the reservation of some cards for one version of a pod. If that is bound already, it is a growth.
 type Binding struct {
 	UID     types.UID     `json:"uid"`
 	Version Version       `json:"version"`
@@ -52,7 +52,7 @@ func (l *Ledger) Adopt(f InFlight) (adopted []*Assumption) {
 	for _, b := range f.Bindings {
 		switch pod := l.pods[b.UID]; {
 		case pod == nil:
-		case pod.Bound() || pod.Version > b.Version:
+		case pod.Version > b.Version:
 			l.settled = max(l.settled, pod.Version)
 		default:
 			reservation := &Assumption{Pod: pod, Node: b.Node, Reserved: true, booked: b.Cards}

@@ -7,12 +7,14 @@
 //     that the pod has ended or is gone.
 //   - A reservation covers a Binding in flight. The Binding names the version
 //     of the pod to which it applies, so the reservation lasts until the watch
-//     shows any later version, or no pod. No timer ends it.
+//     shows any later version, or no pod. No timer ends it. The write by
+//     which a bound pod grows is covered in the same way.
 //   - A hold keeps a pod's place from filter to bind, or while its victims are
 //     evicted. It expires, and it gives way to a pod of higher priority.
 package ledger
 
 import (
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -28,6 +30,8 @@ type Ledger struct {
 	// pods holds what the watch has shown.
 	pods    map[types.UID]*Pod
 	assumed map[types.UID]*Assumption
+	// resizing holds those of pods that have a Resize.
+	resizing map[types.UID]*Pod
 	// settled is the latest version of a pod that has ended a reservation.
 	settled Version
 	// The current state is base, with the nodes in edited laid over it. No
@@ -39,10 +43,11 @@ type Ledger struct {
 // New returns an empty ledger.
 func New() *Ledger {
 	return &Ledger{
-		pods:    map[types.UID]*Pod{},
-		assumed: map[types.UID]*Assumption{},
-		base:    Snapshot{budgets: map[string][]*Budget{}, namespaces: map[string]*Namespace{}, kinds: map[pack.Kind]int{}},
-		edited:  map[string]*NodeInfo{},
+		pods:     map[types.UID]*Pod{},
+		assumed:  map[types.UID]*Assumption{},
+		base:     Snapshot{budgets: map[string][]*Budget{}, namespaces: map[string]*Namespace{}, kinds: map[pack.Kind]int{}},
+		resizing: map[types.UID]*Pod{},
+		edited:   map[string]*NodeInfo{},
 	}
 }
 
@@ -109,7 +114,7 @@ func (l *Ledger) setPod(pod *Pod) {
 	if old := l.pods[pod.UID]; old != nil && old.location() != "" {
 		n := l.edit(old.location())
 		n.removePod(old)
-		if old.location() != pod.location() || old.requests != pod.requests || old.controller != pod.controller {
+		if old.location() != pod.location() || old.requests != pod.requests || old.controller != pod.controller || !slices.Equal(old.Booked, pod.Booked) {
 			l.markFreed(n)
 		}
 	}
@@ -118,10 +123,13 @@ func (l *Ledger) setPod(pod *Pod) {
 		pod.Demand = nil
 	}
 	l.pods[pod.UID] = pod
+	if delete(l.resizing, pod.UID); pod.Resize != nil {
+		l.resizing[pod.UID] = pod
+	}
 	if name := pod.location(); name != "" {
 		l.edit(name).addPod(pod)
 	}
-	if a := l.assumed[pod.UID]; a != nil && (pod.Bound() || a.Reserved && pod.Version > a.Pod.Version) {
+	if a := l.assumed[pod.UID]; a != nil && (pod.Bound() && !a.grows() || a.Reserved && pod.Version > a.Pod.Version) {
 		l.settled = max(l.settled, pod.Version)
 		l.forget(a)
 	}
@@ -132,6 +140,7 @@ func (l *Ledger) deletePod(uid types.UID) {
 		l.markFreed(l.edit(old.location())).removePod(old)
 	}
 	delete(l.pods, uid)
+	delete(l.resizing, uid)
 	if a := l.assumed[uid]; a != nil {
 		l.forget(a)
 	}

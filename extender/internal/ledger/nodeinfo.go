@@ -19,8 +19,8 @@ type NodeInfo struct {
 	// Node and Inventory are nil while there is no Node or no GPUNode of this name.
 	Node      *Node
 	Inventory *Inventory
-	// Assumed holds the reservations and holds.
-	Assumed []*Assumption
+	// Assumed holds the reservations and holds of pods that are yet to be bound, and growing the reservations of those that are.
+	Assumed, growing []*Assumption
 	// Nominees are the share pods among nominated that have no hold or reservation anywhere.
 	Nominees []*Pod
 	// Pods are bound here. The nominated are waiting for room here.
@@ -32,6 +32,7 @@ type NodeInfo struct {
 func (n *NodeInfo) clone() *NodeInfo {
 	c := *n
 	c.Pods, c.nominated, c.Assumed = slices.Clone(n.Pods), slices.Clone(n.nominated), slices.Clone(n.Assumed)
+	c.growing = slices.Clone(n.growing)
 	return &c
 }
 
@@ -87,11 +88,11 @@ func (n *NodeInfo) Without(absent func(*Pod) bool) *pack.Node {
 		cards = slices.Clone(n.Inventory.Cards)
 	}
 	var taken, allocatable pack.Host
-	take := func(pod *Pod, grants []share.Grant, kept bool) {
+	take := func(pod *Pod, host pack.Host, grants []share.Grant, kept bool) {
 		if absent(pod) {
 			return
 		}
-		taken = taken.Plus(pod.requests.host())
+		taken = taken.Plus(host)
 		for _, g := range grants {
 			if i := cardIndex(cards, g.UUID); i >= 0 {
 				cards[i].Booked = cards[i].Booked.Plus(g.Use)
@@ -106,10 +107,13 @@ func (n *NodeInfo) Without(absent func(*Pod) bool) *pack.Node {
 		}
 	}
 	for _, pod := range n.Pods {
-		take(pod, pod.Booked, false)
+		take(pod, pod.requests.host(), pod.Booked, false)
 	}
 	for _, a := range n.Assumed {
-		take(a.Pod, a.booked, len(a.Victims) > 0)
+		take(a.Pod, a.Pod.requests.host(), a.booked, len(a.Victims) > 0)
+	}
+	for _, a := range n.growing {
+		take(a.Pod, pack.Host{}, a.growth(), false)
 	}
 	if n.Node != nil {
 		allocatable = n.Node.allocatable.host()

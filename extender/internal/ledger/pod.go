@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"unique"
@@ -47,8 +48,10 @@ type Pod struct {
 	requests   resources
 	// mostOfACard is what a quota counts for each of the pod's cards whose size is unknown.
 	mostOfACard pack.Cards
-	// Booked is what a bound pod holds.
+	// Booked is what a bound pod holds, in the order of the UUIDs.
 	Booked []share.Grant
+	// Resize is nil unless one is unfinished.
+	Resize *Resize
 	// labels are kept as one string, which takes a fraction of a map's memory and is shared by replicas.
 	labels unique.Handle[string]
 	// controller is kept only for a share pod.
@@ -92,7 +95,11 @@ func NewPod(pod *corev1.Pod) *Pod {
 		for uuid, use := range allocation.Booked(&pod.Spec) {
 			p.Booked = append(p.Booked, share.Grant{UUID: intern(uuid), Use: use})
 		}
-		p.cardLostAt = cardLostAt(pod)
+		slices.SortFunc(p.Booked, func(a, b share.Grant) int { return strings.Compare(a.UUID, b.UUID) })
+		p.cardLostAt, p.Resize = cardLostAt(pod), newResize(pod, limits, allocation)
+		if allocation.Revision > 0 {
+			p.mostOfACard = pack.WholeCard
+		}
 	}
 	return p
 }

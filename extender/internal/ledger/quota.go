@@ -81,7 +81,7 @@ func (s *Snapshot) Limits(namespace string, except *Pod) []pack.Limit {
 	taken := Account{Quotas: account.Quotas, booked: maps.Clone(account.booked)}
 	for _, a := range account.assumed {
 		if except == nil || !except.Is(a.Pod) {
-			taken.add(s.Node(a.Node), a.Pod, a.booked, 1)
+			taken.assume(s.Node(a.Node), a)
 		}
 	}
 	return taken.Limits()
@@ -98,6 +98,12 @@ func (a *Account) add(n *NodeInfo, pod *Pod, grants []share.Grant, sign pack.Car
 		}
 		a.booked[product] += sign * size
 	}
+}
+
+// assume counts an assumption, in place of what its pod holds already.
+func (a *Account) assume(n *NodeInfo, assumption *Assumption) {
+	a.add(n, assumption.Pod, assumption.booked, 1)
+	a.add(n, assumption.Pod, assumption.Pod.Booked, -1)
 }
 
 func (n *NodeInfo) installed() []pack.Card {
@@ -182,7 +188,7 @@ func (t *tally) count(n *NodeInfo, sign pack.Cards) {
 			account.add(n, pod, pod.Booked, sign)
 		}
 	}
-	for _, a := range n.Assumed {
+	for _, a := range slices.Concat(n.Assumed, n.growing) {
 		switch account := t.edit(a.Pod.Namespace); {
 		case account == nil:
 		case sign > 0:

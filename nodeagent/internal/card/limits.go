@@ -36,6 +36,9 @@ func (s *State) cannotLimit() error {
 	return s.limitsErr
 }
 
+// MayHoldLimits is false for a driver that is known to hold no container's limit.
+func (s *State) MayHoldLimits() bool { return s.limitsErr == nil || transient(s.limitsErr) }
+
 // SettingLimit reports whether a limit is being set, and is still worth waiting for.
 // A ContainerStarting that comes meanwhile gets no limit.
 func (s *State) SettingLimit() bool { return s.inFlight(callSetLimit) && !s.overdue(callSetLimit) }
@@ -46,6 +49,7 @@ func (c ContainerStarting) apply(s *step) {
 	if grant.MemoryMiB > 0 && s.limitsErr == nil && c.Pod.Limits.Enforcement.Memory != v1alpha1.MemoryWarn {
 		s.start(callSetLimit, c.Deadline.Sub(s.Now), SetLimit{CgroupDir: c.CgroupDir, Bytes: uint64(grant.MemoryMiB) * share.MiB})
 	}
+	s.resizeStarting(c.ID)
 }
 
 // apply lifts a limit that was set after its container had started: the driver would never charge the

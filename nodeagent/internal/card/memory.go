@@ -68,6 +68,9 @@ func (list ProcessList) apply(s *step) {
 		return
 	}
 	s.err, s.failures, s.ListedAt, s.UsedBytes = nil, 0, s.Now, sumBytes(list.Processes)
+	if s.firstListedAt.IsZero() {
+		s.firstListedAt = s.Now
+	}
 	// Until every pod is known, a share's memory could be mistaken for foreign.
 	if foreign := s.attribute(list.Processes); s.Pods.Synced() {
 		s.setForeign(foreign)
@@ -77,6 +80,7 @@ func (list ProcessList) apply(s *step) {
 		s.enforceMemory(&s.containers[i])
 	}
 	s.checkCharges()
+	s.resize(true)
 }
 
 // attribute sorts processes into containers, and returns the memory of those that belong to no share.
@@ -126,7 +130,10 @@ func (s *step) enforceMemory(c *container) {
 			alive = append(alive, p)
 		}
 	}
-	victims := selectVictims(alive, c.fitted, s.allowedBytes(c))
+	var victims []Process
+	if s.Now.Sub(s.firstListedAt) >= c.Grace {
+		victims = selectVictims(alive, c.fitted, s.allowedBytes(c))
+	}
 	if len(victims) == 0 {
 		c.fitted = alive
 	}

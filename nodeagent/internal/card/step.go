@@ -79,6 +79,13 @@ type State struct {
 	gates   Gates
 	tallies map[string]tally
 
+	// moved is by container ID, and progress by pod UID. They too are replaced.
+	moved    map[string]moved
+	progress map[string]Progress
+
+	// firstListedAt is when the processes were first listed.
+	firstListedAt time.Time
+
 	containers   []container
 	meters       meters
 	foreignKnown bool

@@ -35,6 +35,8 @@ func (w *worker) call(action card.Action) card.Sample {
 			w.config.Log.Error(err, "The driver took no limit", "index", w.index, "cgroup", a.CgroupDir)
 		}
 		return card.LimitResult{SetLimit: a, Err: err}
+	case card.MoveLimits:
+		return w.moveLimits(device, a)
 	default:
 		panic(fmt.Sprintf("unknown action %T", action))
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/gpuslice/gpuslice/api/share"
 )
 
-// Pod is what never changes about a share pod. It is not modified once it is in a Store.
+// Pod is a share pod's records. It is not modified once it is in a Store, where a resize replaces it.
 type Pod struct {
 	UID        string           `json:"uid"`
 	Namespace  string           `json:"namespace"`
@@ -50,7 +50,11 @@ func (p *Pod) HasShare(container string) bool {
 
 // Grant returns what the named container was given of a card, which may be nothing.
 func (p *Pod) Grant(container, uuid string) share.Use {
-	for _, g := range p.Allocation.Grants(container) {
+	return useOf(p.Allocation.Grants(container), uuid)
+}
+
+func useOf(grants []share.Grant, uuid string) share.Use {
+	for _, g := range grants {
 		if g.UUID == uuid {
 			return g.Use
 		}

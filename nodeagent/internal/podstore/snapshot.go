@@ -29,6 +29,8 @@ type entry struct {
 	Running map[string]string `json:"-"`
 	// restored is set while Listing comes from the checkpoint.
 	restored bool
+	// next waits for admitResizes.
+	next *revision
 }
 
 // listing is what the API server last said of a pod.
@@ -53,7 +55,7 @@ func (s *Snapshot) clone() *Snapshot {
 	return next
 }
 
-// enter returns a pod's entry, and adds one if need be. The records that were seen first stay.
+// enter returns a pod's entry, and adds one if need be. The records that were seen first stay, until a resize revises them.
 func (s *Snapshot) enter(pod *Pod) *entry {
 	if s.pods[pod.UID] == nil {
 		s.pods[pod.UID] = &entry{Pod: pod, Running: map[string]string{}}
@@ -116,6 +118,8 @@ type Assignment struct {
 	ProbeTimeout time.Duration
 	// Refusal says why the container should never have started.
 	Refusal error
+	// Grace is for how long after the agent's start Use may be out of date.
+	Grace time.Duration
 }
 
 // Assignment returns what a container may use of a card, or false if it has no share.
@@ -137,7 +141,7 @@ func (s *Snapshot) Assignment(podUID, containerID, uuid string) (Assignment, boo
 	if !e.Pod.HasShare(name) {
 		return Assignment{}, false
 	}
-	a := Assignment{Pod: e.Pod, Container: name, Use: e.Pod.Grant(name, uuid)}
+	a := Assignment{Pod: e.Pod, Container: name, Use: e.Pod.Grant(name, uuid), Grace: s.grace(e)}
 	if e.Listing != nil {
 		a.Terminating, a.ProbeTimeout = e.Listing.Terminating, e.Listing.ProbeTimeout
 	}

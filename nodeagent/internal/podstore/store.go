@@ -38,6 +38,7 @@ func (st *Store) update(change func(*Snapshot)) {
 	next := st.Snapshot().clone()
 	change(next)
 	maps.DeleteFunc(next.pods, func(_ string, e *entry) bool { return e.Listing == nil && len(e.Running) == 0 })
+	next.admitResizes()
 	// The first list arrives in any order, so until it is complete the oldest pod is not known.
 	if next.synced {
 		next.admitStarted()
@@ -61,7 +62,7 @@ func (st *Store) Observe(pod *corev1.Pod) {
 			Terminating:  pod.DeletionTimestamp != nil,
 			Ended:        pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 		}
-		e.restored = false
+		e.restored, e.next = false, e.revisionOf(p, pod)
 		if pod.Status.StartTime != nil {
 			e.Listing.Started = pod.Status.StartTime.Time
 		}

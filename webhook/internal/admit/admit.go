@@ -37,7 +37,9 @@ type Request struct {
 	Policies policy.Set
 	// LimitRanges holds the items of that namespace's LimitRanges.
 	LimitRanges []corev1.LimitRangeItem
-	HandOver    mutate.HandOver
+	// ResourceQuotas are that namespace's. They are read only to validate a resize.
+	ResourceQuotas []corev1.ResourceQuota
+	HandOver       mutate.HandOver
 	// CRDPrunesTemplates is true for a Spark application whose CRD has no pod template in its roles.
 	CRDPrunesTemplates bool
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // Pod admits pods. The rules apply to a create and to a new ephemeral container.
-// Any other update can only get back values that the pod already has.
+// Any other update can only resize a share, or get back values that the pod already has.
 type Pod struct{}
 
 // Mutate applies the pod rules.
@@ -61,5 +61,6 @@ func applyRules(request Request) (*corev1.Pod, mutate.Result, error) {
 	if request.Subresource == "ephemeralcontainers" {
 		return pod, mutate.EphemeralContainers(pod, old), nil
 	}
-	return pod, mutate.Result{Pod: mutate.Reapplied(pod, old, request.PolicyFor(old.Labels), request.HandOver)}, nil
+	effective := request.PolicyFor(old.Labels)
+	return pod, mutate.Resize(mutate.Reapplied(pod, old, effective, request.HandOver), old, effective, request.ResourceQuotas), nil
 }

@@ -65,6 +65,7 @@ func (m *mutator) writeRecords() {
 			m.change("only gpuslice writes it", "removed annotation %s", key)
 		}
 	}
+	m.dropResize()
 	if m.Limits != nil {
 		m.writeLimits()
 	}

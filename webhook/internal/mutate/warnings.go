@@ -65,7 +65,7 @@ func (m *mutator) isUnknown(key string) bool {
 		return m.byName[name] == nil
 	}
 	return strings.HasPrefix(key, domain) && !slices.Contains(requestAnnotations, key) && !isRecord(key) &&
-		key != share.ChangesAnnotation && key != share.WokenAnnotation
+		key != share.ChangesAnnotation && key != share.WokenAnnotation && key != share.ResizeAnnotation
 }
 
 func (m *mutator) warnWithoutShare() {

@@ -69,6 +69,11 @@ object.metadata.?annotations.orValue({}).exists(key,
     name.matches('^(gpuslice[.]dev/|nvidia[.]com/(v?gpu|gpumem|gpumem-percentage|gpucores)$|tencent[.]com/vcuda-|aliyun[.]com/gpu-mem$)')))))
 {{- end -}}
 
+{{/* CEL that is true for an update that asks for another size. */}}
+{{- define "gpuslice.webhook.isResize" -}}
+object.metadata.?annotations[?'gpuslice.dev/resize'] != oldObject.metadata.?annotations[?'gpuslice.dev/resize']
+{{- end -}}
+
 {{/* cert-manager's Secret has a name of its own, as a Secret's type cannot change. */}}
 {{- define "gpuslice.webhook.secretName" -}}
 {{ include "gpuslice.fullname" . }}-webhook-{{ ternary "cert-manager" "tls" .Values.webhook.certManager.enabled }}

@@ -9,7 +9,7 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    # A Binding is no update, so the extender can still write its record.
+    # A Binding is no update, so the extender can write its first record.
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
   variables:
@@ -21,11 +21,32 @@ spec:
       variables.before.filter(key, !(key in variables.now))).filter(key,
       key.matches('^gpuslice[.]dev/(limits|allocation|changes)$|^(devices|qualified-devices|memory-mib|memory-fraction)[.]gpuslice[.]dev/') ||
       'gpuslice.dev/limits' in variables.before && key.matches('^nvidia[.]cdi[.]k8s[.]io/|^required-plugins[.]noderesource[.]dev(/|$)'))
+  - {name: status, expression: "request.?subResource.orValue('') != ''"}
+  - {name: resize, expression: {{ include "gpuslice.webhook.isResize" . | quote }}}
+  # The entry that fails closed then checks the whole record.
+  - name: checkedByWebhook
+    expression: >-
+      variables.resize && !variables.status && has(oldObject.spec.nodeName) &&
+      !(request.namespace in {{ include "gpuslice.webhook.excludedNamespaces" . }})
+  # Whoever may bind a pod can write these records anyway. The field manager keeps an admin from doing so by mistake.
+  - name: byExtender
+    expression: >-
+      variables.status && request.options.?fieldManager.orValue('') == 'gpuslice-extender' &&
+      authorizer.group('').resource('pods').subresource('binding').namespace(request.namespace).name(request.name).check('create').allowed()
+  - name: forbidden
+    expression: >-
+      variables.edited.filter(key, key == 'gpuslice.dev/limits' ? !variables.checkedByWebhook :
+      !(key.matches('^gpuslice[.]dev/allocation$|^memory-(mib|fraction)[.]') && variables.byExtender))
   validations:
-  - expression: size(variables.edited) == 0
+  - expression: size(variables.forbidden) == 0
     reason: Forbidden
+    # This stands in where the next would need the authorizer, which a message cannot ask.
+    message: the annotation is kept by gpuslice and cannot be edited
     messageExpression: >-
-      'the annotation ' + variables.edited[0] + ' is kept by gpuslice and cannot be edited: to change a share, create the pod again'
+      'the annotation ' + variables.forbidden[0] + ' is kept by gpuslice and cannot be edited: to change a share, use kubectl gpuslice resize'
+  - expression: "!variables.resize || !variables.status"
+    reason: Forbidden
+    message: the annotation gpuslice.dev/resize cannot be edited through a pod's status, where policy is not checked
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -56,7 +77,7 @@ spec:
   validations:
   - expression: >-
       oldObject == null || variables.keys.all(key, object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])
-    message: a pod's share is fixed when it is created, so this edit has no effect
+    message: a pod's request is read when it is created, so this edit has no effect; to change its share, use kubectl gpuslice resize
   - expression: >-
       oldObject != null || !(request.namespace in {{ include "gpuslice.webhook.excludedNamespaces" . }}) ||
       object.metadata.?labels[?'gpuslice.dev/stand-in-for'].hasValue() ||

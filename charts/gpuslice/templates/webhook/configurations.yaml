@@ -15,9 +15,10 @@ webhooks:
   matchConditions:
   - {{ include "gpuslice.webhook.notMirror" . | nindent 4 | trim }}
   # Applying a pod's manifest again brings back what admission replaced.
-  - name: new-or-reapplied
+  - name: new-reapplied-or-resized
     expression: >-
       oldObject == null || request.?subResource.orValue('') != '' ||
+      {{ include "gpuslice.webhook.isResize" . }} ||
       'gpuslice.dev/changes' in oldObject.metadata.?annotations.orValue({}) && object.spec != oldObject.spec
 {{ include "gpuslice.kueue.mutating" . }}
 {{ include "gpuslice.spark.mutating" . }}
@@ -39,6 +40,14 @@ webhooks:
   - name: gpu-pod
     expression: {{ include "gpuslice.webhook.isGPUPod" . | quote }}
 {{ include "gpuslice.kueue.validating" . }}
+- name: resizes-need-the-webhook.gpuslice.dev
+  {{- include "gpuslice.webhook.entry" (list . "/validate-resize") | nindent 2 }}
+  failurePolicy: Fail
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+  - name: resize
+    expression: {{ include "gpuslice.webhook.isResize" . | quote }}
 # The others only bring a pod's answer forward, so they fail open.
 - name: workloads.gpuslice.dev
   {{- include "gpuslice.webhook.entry" (list . "/validate") | nindent 2 }}

@@ -36,6 +36,7 @@ metadata:
 rules:
 - {apiGroups: [gpuslice.dev], resources: [gpupolicies], verbs: [list, watch]}
 - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
+- {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
 - {apiGroups: [gpuslice.dev], resources: [gpupolicies/status], verbs: [update]}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -56,6 +56,8 @@ type ShareRow struct {
 	IdleSeconds *int64 `json:"idleSeconds,omitempty"`
 	// Suggested is a smaller share that would do.
 	Suggested *share.Use `json:"suggested,omitempty"`
+	// Resize is the pod's latest, if it has had one.
+	Resize *Resize `json:"resize,omitempty"`
 	// Card is absent where the card is no longer published.
 	Card *CardFacts `json:"card,omitempty"`
 }
@@ -98,7 +100,7 @@ func Shares(s *cluster.Snapshot, pods []corev1.Pod) []ShareRow {
 				rows = append(rows, ShareRow{
 					Namespace: pod.Namespace, Pod: pod.Name, Container: container.Name, Node: pod.Spec.NodeName,
 					UUID: grant.UUID, Booked: grant.Use, Used: containerReading(s.Usage, subject), Card: facts[grant.UUID],
-					Recorded: recorded(pod, container.Name, grant.UUID), IdleSeconds: idleSeconds(pod, s.Now),
+					Recorded: recorded(pod, container.Name, grant.UUID), IdleSeconds: idleSeconds(pod, s.Now), Resize: ResizeOf(pod),
 				})
 			}
 		}
@@ -132,6 +134,8 @@ func (t Top) Print(out io.Writer) {
 	}
 	table(len(t.Cards), func() { printCards(out, t.Cards) })
 	table(len(t.Shares), func() { printShares(out, t.Shares) })
+	resized := resizedPods(t.Shares)
+	table(len(resized), func() { printResizes(out, resized) })
 	table(len(t.Namespaces), func() { printNamespaces(out, t.Namespaces) })
 	table(len(t.Quotas), func() { printQuotas(out, t.Quotas) })
 }

@@ -29,6 +29,7 @@ type Why struct {
 	Shares []ShareRow `json:"shares,omitempty"`
 	// Quotas holds the limits of a share pod's namespace.
 	Quotas []QuotaRow `json:"quotas,omitempty"`
+	Resize *Resize    `json:"resize,omitempty"`
 	// Warnings holds kills, weaker levels, and containers that cannot start.
 	Warnings []string `json:"warnings,omitempty"`
 	// Autoscaling says whether a node is asked for on behalf of a pod that waits.
@@ -48,6 +49,7 @@ func Explain(s *cluster.Snapshot, pod *corev1.Pod, events []corev1.Event) Why {
 	if c := cluster.Condition(pod, share.ConditionScaleUp); c != nil {
 		why.Autoscaling = []string{c.Reason + ": " + c.Message}
 	}
+	why.Resize = ResizeOf(pod)
 	limits, err := share.LimitsOf(pod.Annotations)
 	switch {
 	case err != nil:
@@ -81,6 +83,9 @@ func summary(pod *corev1.Pod) string {
 	}
 }
 
+// toldElsewhere are the conditions that have a place of their own in Why.
+var toldElsewhere = []corev1.PodConditionType{share.ConditionUsage, share.ConditionIdle, share.ConditionScaleUp, share.ConditionResized}
+
 func warnings(pod *corev1.Pod, events []corev1.Event) []string {
 	var found []string
 	add := func(prefix, message string) {
@@ -92,7 +97,7 @@ func warnings(pod *corev1.Pod, events []corev1.Event) []string {
 		add("Its use cannot be read", err.Error())
 	}
 	for _, c := range pod.Status.Conditions {
-		if c.Type == share.ConditionUsage || c.Type == share.ConditionIdle || c.Type == share.ConditionScaleUp {
+		if slices.Contains(toldElsewhere, c.Type) {
 			continue
 		}
 		if kind, ours := strings.CutPrefix(string(c.Type), v1alpha1.GroupVersion.Group+"/"); ours && c.Status == corev1.ConditionTrue {
@@ -132,6 +137,7 @@ func (w Why) Print(out io.Writer) {
 	fmt.Fprintln(out, Printable(fmt.Sprintf("%s/%s is %s", w.Namespace, w.Pod, w.Summary)))
 	section(out, "Warnings", w.Warnings)
 	section(out, "Asks for", w.asks())
+	section(out, "Resize", w.Resize.lines())
 	var room, cards []string
 	for _, r := range w.Room {
 		room = append(room, r.lines()...)

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -146,14 +147,21 @@ func alive(folder gate.Folder) bool {
 	return unix.Flock(int(journal.Fd()), unix.LOCK_SH|unix.LOCK_NB) != nil
 }
 
-// SetLimits changes a gate's limits, from its next call on. Calls for one container must not overlap.
-func (l *Launcher) SetLimits(id string, limits []gate.Limit) error {
+// MoveLimit changes a gate's limit on one card, from its next call on. It does nothing if the container has no gate, or no limit there.
+func (l *Launcher) MoveLimit(id, uuid string, bytes uint64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	spec, err := l.folder(id).Spec().Read()
-	if err != nil {
-		return err
+	for i, limit := range spec.Limits {
+		if limit.UUID == uuid && limit.Bytes != 0 && limit.Bytes != bytes {
+			spec.Limits[i].Bytes = bytes
+			err = l.folder(id).Spec().Write(spec)
+		}
 	}
-	spec.Limits = limits
-	return l.folder(id).Spec().Write(spec)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // Decline records why a container has no gate, for Status.

@@ -36,7 +36,7 @@ func TestNewLimitsHoldFromTheNextCall(t *testing.T) {
 		limit uint64
 		want  string
 	}{{200, reachedDriver}, {120, noMemory}, {0, reachedDriver}} {
-		must(t, f.SetLimits(f.id, limitOf(step.limit)))
+		must(t, f.MoveLimit(f.id, "GPU-0", step.limit*mebibyte))
 		w.expect(150, step.want)
 	}
 }

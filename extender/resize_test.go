@@ -1,0 +1,100 @@
+package extender
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/gpuslice/gpuslice/api/share"
+)
+
+// growing makes a pod that has 3000 MiB of the card, and asks for so much that a pod of putPod's cannot join it.
+func growing(pod *corev1.Pod) {
+	pod.Spec.NodeName = "n"
+	pod.Annotations = map[string]string{
+		share.ResizeAnnotation: `{"main":{"memory":"12000Mi"}}`,
+		share.LimitsAnnotation: `{"version":1,"containers":[{"name":"main","cards":1,"memoryMiB":3000}],` +
+			`"resize":{"subject":"main to memory 12000Mi","containers":[{"name":"main","cards":1,"memoryMiB":12000}]}}`,
+		share.AllocationAnnotation: `{"version":1,"containers":[{"name":"main","cards":[{"uuid":"GPU-n-` + strings.Repeat("0", 26) + `","memoryMiB":3000}]}]}`,
+	}
+}
+
+func (api *fakeAPI) resizeReason() string { return share.ResizeStatusOf(api.pod("growing")).Reason }
+
+func TestAGrowthWithAnUnknownOutcomeKeepsItsRoomThroughATakeover(t *testing.T) {
+	api := newFakeAPI(t)
+	first, second := api.newExtender(), api.newExtender()
+	first.takeOver()
+	api.putPod("growing", growing)
+	api.putPod("pod")
+	var late func() error
+	api.onNext(patchPod, func(serve func() error) error {
+		late = serve
+		return apierrors.NewTimeoutError("etcd is slow", 0)
+	})
+	if err := newResizer(first.server).turn(t.Context()); err == nil {
+		t.Fatal("the timeout was not reported")
+	}
+	if got := second.bindPod("pod"); !strings.Contains(got, "no longer fits") {
+		t.Errorf("binding beside a growth in flight answered %q", got)
+	}
+	second.settleNext(t.Context())
+	if got := second.bindPod("pod"); got != "" || !apierrors.IsConflict(late()) {
+		t.Errorf("once it is settled, binding answered %q, and the growth is %q", got, api.resizeReason())
+	}
+}
+
+func TestAGrowthIsNotSentByAnExtenderThatLostTheLease(t *testing.T) {
+	api := newFakeAPI(t)
+	first, second := api.newExtender(), api.newExtender()
+	first.takeOver()
+	second.takeOver()
+	api.putPod("growing", growing)
+	if err := newResizer(first.server).turn(t.Context()); !errors.Is(err, errLeaseLost) || api.count(patchPod) > 0 || first.ledger.Assumed("growing") != nil {
+		t.Errorf("got %v, after %d writes", err, api.count(patchPod))
+	}
+}
+
+func TestATakeoverWithoutARecordBumpsAPodThatMayBeGrowing(t *testing.T) {
+	api := newFakeAPI(t)
+	e := api.newExtender()
+	api.putPod("growing", growing)
+	if e.takeOver(); api.pod("growing").Annotations[share.WokenAnnotation] == "" {
+		t.Error("the pod has the version that an earlier growth would name")
+	}
+}
+
+func TestAStandbyResizesOnlyWhenTheHolderShowsNoSignOfLife(t *testing.T) {
+	api := newFakeAPI(t)
+	holder, standby := api.newExtender(), api.newExtender()
+	term, r := holder.takeOver(), newResizer(standby.server)
+	// turn lets the timeout pass, and reports whether the standby then holds the Lease.
+	turn := func() bool {
+		t.Helper()
+		first := r.turn(t.Context())
+		r.leaseSeenAt = r.leaseSeenAt.Add(-r.timeout - time.Second)
+		if term != nil {
+			first = errors.Join(first, holder.fence.confirm(t.Context(), term))
+		}
+		if err := errors.Join(first, r.turn(t.Context())); err != nil {
+			t.Fatal(err)
+		}
+		return standby.fence.term.Load().active()
+	}
+	api.putPod("growing", growing)
+	if turn() {
+		t.Fatal("it took over from a holder that renews the Lease")
+	}
+	term = nil
+	standby.pauseWatch(true)
+	if api.putPod("growing", growing); turn() {
+		t.Fatal("it took over for a version that has passed")
+	}
+	if standby.pauseWatch(false); !turn() || api.resizeReason() != share.ResizeApplying {
+		t.Errorf("with the holder gone, the resize is %q", api.resizeReason())
+	}
+}
