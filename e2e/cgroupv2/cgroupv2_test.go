@@ -114,6 +114,14 @@ func TestTheDriversLimitFailsAnAllocation(t *testing.T) {
 	harness.AwaitProcess(t, pod, func(p driver.Process) bool { return running(p) && p.FailedAllocations > 0 && p.Bytes <= 2048*driver.MiB })
 }
 
+func TestTheGateFailsAnAllocation(t *testing.T) {
+	pod := start(t, "gated", plainCard, 0, "--memory", "1Gi", "--grow", "2Gi", "--keep-going")
+	harness.Eventually(t, "the allocation to fail", func(context.Context) error {
+		return contains(harness.Cluster.StaticPodLog(pod.Name), "allocation of 2048 MiB failed: out of memory")
+	})
+	harness.AwaitProcess(t, pod, func(p driver.Process) bool { return running(p) && p.FailedAllocations == 0 })
+}
+
 func TestBusyNeighboursGetTheirShares(t *testing.T) {
 	small := start(t, "quarter", plainCard, 25, "--memory", "1Gi", "--busy", "100")
 	large := start(t, "three-quarters", plainCard, 75, "--memory", "1Gi", "--busy", "100")
