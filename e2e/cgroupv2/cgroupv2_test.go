@@ -111,7 +111,9 @@ func TestAnOverrunIsKilledAndItsNeighbourRunsOn(t *testing.T) {
 
 func TestTheDriversLimitFailsAnAllocation(t *testing.T) {
 	pod := start(t, "limited", limitingCard, 0, "--memory", "1Gi", "--grow", "2Gi", "--keep-going")
-	harness.AwaitProcess(t, pod, func(p driver.Process) bool { return running(p) && p.FailedAllocations > 0 && p.Bytes <= 2048*driver.MiB })
+	harness.AwaitProcess(t, pod, func(p driver.Process) bool {
+		return running(p) && p.FailedAllocations > 0 && p.Bytes <= 2048*driver.MiB
+	})
 }
 
 func TestTheGateFailsAnAllocation(t *testing.T) {

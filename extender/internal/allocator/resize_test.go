@@ -30,8 +30,8 @@ func memoryOf(amount string) option { return resizeTo(share.Size{Memory: amount}
 
 func answered(status share.ResizeStatus) option {
 	return func(pod *corev1.Pod) {
-		others := slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == share.ConditionResized })
-		pod.Status.Conditions = append(others, status.Condition())
+		pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == share.ConditionResized })
+		pod.Status.Conditions = append(pod.Status.Conditions, status.Condition())
 	}
 }
 

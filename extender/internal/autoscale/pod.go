@@ -44,7 +44,7 @@ func NewPod(pod *corev1.Pod) *ledger.Pod {
 		Failures:       max(failures, 0),
 	}
 	for _, container := range limits.Containers {
-		p.Scaling.Cards = max(p.Scaling.Cards, int(container.Cards))
+		p.Scaling.Cards = max(p.Scaling.Cards, container.Cards)
 	}
 	if c := conditionOf(pod, corev1.PodScheduled); c != nil && c.Reason == corev1.PodReasonUnschedulable {
 		p.Scaling.Refused, p.Scaling.WaitingSince = strings.Contains(c.Message, refusalMark), c.LastTransitionTime.Time

@@ -88,10 +88,9 @@ func (d *drain) remove(node room) bool {
 	shares := slices.SortedStableFunc(slices.Values(node.shares), func(a, b *ledger.Pod) int { return cmp.Compare(size(a), size(b)) })
 	d.gone.Insert(node.Name)
 	for i, before := range d.outcomes {
-		trial := append(d.trials[i][:0], before...)
-		d.trials[i] = trial
+		d.trials[i] = append(d.trials[i][:0], before...)
 		needed := slices.ContainsFunc(before, func(r room) bool { return r.Name == node.Name && len(r.planned)+len(r.Assumed) > 0 })
-		if needed || slices.ContainsFunc(shares, func(pod *ledger.Pod) bool { return !d.move(pod.Scaling.Replacement, trial) }) {
+		if needed || slices.ContainsFunc(shares, func(pod *ledger.Pod) bool { return !d.move(pod.Scaling.Replacement, d.trials[i]) }) {
 			d.gone.Delete(node.Name)
 			return false
 		}

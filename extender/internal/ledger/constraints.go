@@ -57,11 +57,12 @@ func newConstraints(pod *corev1.Pod, requests corev1.ResourceList, limits *share
 		Untracked:      hasUntrackedNeeds(spec, requests),
 	}
 	const fix = "check that the gpuslice webhook runs and covers this namespace and create the pod again"
-	if limitsErr != nil {
+	switch {
+	case limitsErr != nil:
 		c.Invalid = "the pod's share cannot be read (" + limitsErr.Error() + "): " + fix
-	} else if limits == nil && share.Requested(pod) {
+	case limits == nil && share.Requested(pod):
 		c.Invalid = "the pod asks for a share but has no annotation " + share.LimitsAnnotation + ": " + fix
-	} else if limits != nil && limits.ExcessAnnotationBytes(pod.Annotations) > 0 {
+	case limits != nil && limits.ExcessAnnotationBytes(pod.Annotations) > 0:
 		c.Invalid = fmt.Sprintf("the pod's annotations leave no room for the record of its cards: remove %d bytes of them",
 			limits.ExcessAnnotationBytes(pod.Annotations))
 	}

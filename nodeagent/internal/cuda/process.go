@@ -22,9 +22,10 @@ type Command string
 const (
 	// Allocate takes that many MiB more, and fills them.
 	Allocate Command = "allocate"
-	// Total and Free answer with the card's memory in MiB, as CUDA sees it.
+	// Total answers with the card's memory in MiB, as CUDA sees it.
 	Total Command = "total"
-	Free  Command = "free"
+	// Free answers with how much of that is free.
+	Free Command = "free"
 	// Spin runs kernels, one after the other, from then on.
 	Spin Command = "spin"
 	// Count answers with the number of kernels that have finished.

@@ -48,7 +48,8 @@ func serve(library string, onNode bool, commands io.Reader, answers io.Writer) {
 	open := sync.OnceValue(func() error {
 		if onNode {
 			if err := cgroup.JoinInit(); err != nil {
-				return fmt.Errorf("leaving the agent's cgroup: %q", err)
+				// Quoted, since an answer is one line.
+				return fmt.Errorf("leaving the agent's cgroup: %q", err.Error())
 			}
 		}
 		return c.open(library)

@@ -20,15 +20,21 @@ func (l *Launcher) spawn(id string, first gate.Status) error {
 		return fmt.Errorf("loading its program: %w", err)
 	}
 	folder := l.folder(id)
-	socket, socketErr := listen(folder.Socket())
-	defer socket.Close()
-	journal, journalErr := os.OpenFile(folder.Journal(), os.O_RDWR|os.O_CREATE, 0o600)
-	defer journal.Close()
-	output, outputErr := os.OpenFile(folder.Log(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	defer output.Close()
-	if err := errors.Join(socketErr, journalErr, outputErr); err != nil {
+	socket, err := listen(folder.Socket())
+	if err != nil {
 		return err
 	}
+	defer socket.Close()
+	journal, err := os.OpenFile(folder.Journal(), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer journal.Close()
+	output, err := os.OpenFile(folder.Log(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer output.Close()
 	if err := unix.Flock(int(journal.Fd()), unix.LOCK_EX); err != nil {
 		return err
 	}
@@ -60,9 +66,9 @@ func listen(path string) (*os.File, error) {
 		err = unix.Listen(fd, unix.SOMAXCONN)
 	}
 	if err != nil {
-		err = fmt.Errorf("listening at %s: %w", path, err)
+		return nil, errors.Join(fmt.Errorf("listening at %s: %w", path, err), unix.Close(fd))
 	}
-	return os.NewFile(uintptr(fd), path), err
+	return os.NewFile(uintptr(fd), path), nil
 }
 
 // startAfter starts cmd from a thread that prepare has changed, and that then ends.
