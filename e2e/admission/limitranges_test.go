@@ -27,16 +27,16 @@ func TestAPolicyNeverMakesAPodBreakALimitRange(t *testing.T) {
 			t.Run(name+" "+order, func(t *testing.T) {
 				t.Parallel()
 				namespace := register(t, order, inject)
+				for label, rule := range rules {
+					harness.Create(t, newPolicy(namespace, label, "selector: {matchLabels: {marker: "+label+"}}, sidecars: [{name: '*-*', "+rule+"}]"))
+				}
+				applyPolicy(t, namespace, "probe", "sidecars: [{name: linkerd-proxy, requests: {cpu: 1m}}]")
 				// A watch keeps its order, so the second shows that the first has been seen.
 				for i, items := range []string{items, "{type: Container, min: {cpu: 7m}}"} {
 					limitRange := &corev1.LimitRange{Spec: parse[corev1.LimitRangeSpec]("limits: [" + items + "]")}
 					limitRange.Namespace, limitRange.Name = namespace, fmt.Sprint("range", i)
 					harness.Create(t, limitRange)
 				}
-				for label, rule := range rules {
-					harness.Create(t, newPolicy(namespace, label, "selector: {matchLabels: {marker: "+label+"}}, sidecars: [{name: '*-*', "+rule+"}]"))
-				}
-				applyPolicy(t, namespace, "probe", "sidecars: [{name: linkerd-proxy, requests: {cpu: 1m}}]")
 				newPod := func(sidecar, label string) *corev1.Pod {
 					pod := harness.Pod(namespace, sidecar, "0.25")
 					pod.Labels["marker"] = label
@@ -48,7 +48,7 @@ func TestAPolicyNeverMakesAPodBreakALimitRange(t *testing.T) {
 				}
 				harness.Eventually(t, "the webhook and the API server to see the LimitRange", func(ctx context.Context) error {
 					pod, err := dryRun(ctx, newPod("linkerd-proxy", "limit"))
-					if err == nil && (pod.Annotations["config.linkerd.io/proxy-cpu-request"] != "7m" || pod.Spec.Containers[0].Resources.Requests == nil) {
+					if err == nil && (pod.Annotations["config.linkerd.io/proxy-cpu-request"] != "7m" || pod.Spec.Containers[0].Resources.Requests.Cpu().IsZero()) {
 						return errors.New("one has not")
 					}
 					return err
