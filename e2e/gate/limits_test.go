@@ -134,9 +134,9 @@ func TestThreadsThatRaceForAShareNeverPassIt(t *testing.T) {
 	}
 	setAllocationTime(5 * time.Millisecond)
 	defer setAllocationTime(0)
-	racing := []string{"--processes", "4", "--threads", "8", "--every", "1ms", "--keep-going"}
-	growing := podWith(namespace, "growing", "1Gi", append(racing, "--memory", "16Mi", "--grow", "16Mi")...)
-	looping := podWith(namespace, "looping", "1Gi", append(racing, "--memory", "336Mi", "--loop", "--for", "5s")...)
+	racing := []string{"--processes", "4", "--threads", "8", "--keep-going"}
+	growing := podWith(namespace, "growing", "1Gi", append(racing, "--memory", "16Mi", "--grow", "16Mi", "--every", "1ms")...)
+	looping := podWith(namespace, "looping", "1Gi", append(racing, "--memory", "336Mi", "--loop", "--every", "100ms", "--for", "5s")...)
 	create(t, growing, looping)
 
 	harness.Eventually(t, "each thread to be refused", func(ctx context.Context) error {

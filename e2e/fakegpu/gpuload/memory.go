@@ -101,7 +101,7 @@ func grow(ctx context.Context, o options, cards []*allocator) error {
 	}
 }
 
-// loop allocates and frees until ctx ends, and logs its counts about once a second.
+// loop allocates, holds and frees until ctx ends, and logs its counts about once a second.
 // Under --keep-going it bears refusals, but no other failure.
 func loop(ctx context.Context, o options, cards []*allocator) error {
 	var granted, refused int
@@ -115,6 +115,7 @@ func loop(ctx context.Context, o options, cards []*allocator) error {
 			longest = max(longest, time.Since(start))
 			switch {
 			case err == nil:
+				sleep(ctx, o.every)
 				granted, err = granted+1, card.Free(block)
 			case errors.Is(err, driver.ErrNoMemory) && o.keepGoing:
 				refused, err = refused+1, nil
