@@ -54,10 +54,19 @@ func run(ctx context.Context, m *testing.M) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, harness.Cluster.Down()) }()
+	if err := keepPassedSelfTest(plainCard, machine.Version); err != nil {
+		return err
+	}
 	if err := harness.Cluster.InstallStandalone(ctx); err != nil || m.Run() == 0 {
 		return err
 	}
 	return fmt.Errorf("--- the agent's log\n%s--- the end of the kubelet's\n%s", agentLog(), harness.Cluster.LogTail("kubelet", 20))
+}
+
+// keepPassedSelfTest leaves the record of an earlier agent. One with no API server runs no self-test, as it cannot know what is booked.
+func keepPassedSelfTest(card driver.Card, driverVersion string) error {
+	dir := harness.Cluster.HostPath("/var/lib/gpuslice")
+	return errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(path.Join(dir, "self-test-"+card.UUID+".json"), fmt.Appendf(nil, `{"driver":%q}`, driverVersion), 0o600))
 }
 
 func agentLog() string { return harness.Cluster.StaticPodLog(string(sandbox.Agent)) }
@@ -93,20 +102,11 @@ func contains(text, part string) error {
 func running(p driver.Process) bool { return p.Bytes > 0 && p.Ended.IsZero() }
 func ended(p driver.Process) bool   { return !p.Ended.IsZero() }
 
-func nodeFile(t *testing.T, file string) string {
+func read(t *testing.T, file string) string {
 	t.Helper()
-	text, err := os.ReadFile(harness.Cluster.HostPath(file))
+	text, err := os.ReadFile(file)
 	harness.Must(t, err)
 	return strings.TrimSpace(string(text))
-}
-
-func TestAnOverrunIsKilledAndItsNeighbourRunsOn(t *testing.T) {
-	neighbour := start(t, "neighbour", plainCard, 0, "--memory", "1Gi")
-	harness.AwaitProcess(t, neighbour, running)
-	killed := harness.AwaitProcess(t, start(t, "greedy", plainCard, 0, "--memory", "3Gi", "--call", "unseen"), ended)
-	t.Log("from the overrun to the kill:", killed.Ended.Sub(killed.MemoryChanged))
-	harness.Eventually(t, "the agent to say why", func(context.Context) error { return contains(agentLog(), "the limit is 2048 MiB") })
-	harness.AwaitProcess(t, neighbour, running)
 }
 
 func TestTheDriversLimitFailsAnAllocation(t *testing.T) {
@@ -140,10 +140,11 @@ func TestBusyNeighboursGetTheirShares(t *testing.T) {
 	})
 
 	paused := harness.AwaitProcess(t, small, func(p driver.Process) bool { return p.Paused })
-	membership := nodeFile(t, fmt.Sprintf("/proc/%d/cgroup", paused.PID))
+	// The kernel gives the path as its reader sees it, so from this machine's root and not the node's.
+	membership := read(t, harness.Cluster.HostPath(fmt.Sprintf("/proc/%d/cgroup", paused.PID)))
 	t.Log("the paused process is in", membership)
 	container, freezer := path.Split(strings.TrimPrefix(membership, "0::"))
-	if limit := nodeFile(t, "/sys/fs/cgroup"+container+"memory.max"); freezer != "gpuslice-pause" || limit != fmt.Sprint(256*driver.MiB) {
+	if limit := read(t, "/sys/fs/cgroup"+container+"memory.max"); freezer != "gpuslice-pause" || limit != fmt.Sprint(256*driver.MiB) {
 		t.Errorf("it is in %s, below a memory limit of %s", freezer, limit)
 	}
 	harness.Must(t, contains(harness.Exec(t, "ctr", "tasks", "exec", "--exec-id=probe", path.Base(container), "gpuload", "--list"), plainCard.UUID))
@@ -152,9 +153,18 @@ func TestBusyNeighboursGetTheirShares(t *testing.T) {
 	harness.Must(t, harness.Cluster.RemoveStaticPod(small.Name))
 	harness.AwaitProcess(t, small, ended)
 	harness.Eventually(t, "its cgroup to go", func(context.Context) error {
-		if _, err := os.Stat(harness.Cluster.HostPath("/sys/fs/cgroup" + container)); err == nil {
+		if _, err := os.Stat("/sys/fs/cgroup" + container); err == nil {
 			return errors.New("it is there")
 		}
 		return nil
 	})
+}
+
+// This comes last, as a new agent with no API server kills nobody in its first minute.
+func TestAnOverrunIsKilledAndItsNeighbourRunsOn(t *testing.T) {
+	neighbour := start(t, "neighbour", plainCard, 0, "--memory", "1Gi")
+	harness.AwaitProcess(t, neighbour, running)
+	harness.AwaitProcess(t, start(t, "greedy", plainCard, 0, "--memory", "3Gi", "--call", "unseen"), ended)
+	harness.Eventually(t, "the agent to say why", func(context.Context) error { return contains(agentLog(), "the limit is 2048 MiB") })
+	harness.AwaitProcess(t, neighbour, running)
 }
