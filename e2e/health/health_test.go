@@ -113,6 +113,7 @@ func TestPodsWhoseCardsHaveOtherUUIDsAreToldAndReplaced(t *testing.T) {
 	start(t, bare)
 
 	harness.Must(t, harness.Driver(t).Update(func(c *driver.Config) { c.Cards = []driver.Card{driver.T4(8), driver.T4(9)} }))
+	harness.Must(t, harness.Cluster.GenerateCDISpec(t.Context()))
 	harness.Exec(t, "kubectl", "delete", "pods", "-n", sandbox.Namespace, "-l", "app.kubernetes.io/component=agent")
 	awaitWarning(t, bare, share.ConditionCardLost, "has gone")
 	plugin(t, "doctor", "pod "+namespace+"/left cannot run", "has gone")

@@ -134,7 +134,7 @@ func TestATenantsResizeWaitsForRoomAndQuotaAndStopsAtPolicy(t *testing.T) {
 // grownPod returns a pod that was too small for its 1536 MiB, and has been resized.
 func grownPod(t *testing.T, namespace string) *corev1.Pod {
 	t.Helper()
-	pod := podOn("steady", namespace, "grown", "1Gi", "--memory", "1536Mi")
+	pod := podOn("spare", namespace, "grown", "1Gi", "--memory", "1536Mi")
 	pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
 	create(t, pod)
 	harness.AwaitProcess(t, pod, endedWith(1536))
