@@ -61,7 +61,7 @@ func testCardHangs(t *testing.T, namespace string) {
 	awaitCondition(t, stranded[0], share.ConditionWeakEnforcement, "the card does not answer")
 
 	// Each fault asks for a probe. None may take another thread, or hide another card's fault.
-	const faults, doubleBitError = 50, 48
+	const faults, doubleBitError = 300, 48
 	for range faults {
 		harness.Must(t, harness.Driver(t).Xid(uuid("hung"), doubleBitError))
 	}
@@ -71,7 +71,7 @@ func testCardHangs(t *testing.T, namespace string) {
 
 	hung, grown := calls()-callsBefore, threads()-threadsBefore
 	t.Logf("%d calls hang, and the agent has gone from %d threads to %d", hung, threadsBefore, threadsBefore+grown)
-	// Go also starts threads as the other cards' calls overlap.
+	// Go also starts threads as the other cards' calls overlap, a few for each card at most.
 	if hung > len(hangingCalls) || grown >= faults/2 {
 		t.Error("the hung card takes ever more threads")
 	}
