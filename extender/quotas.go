@@ -31,8 +31,10 @@ const (
 	quotaResource = "gpuquotas"
 	// quotaRetryInterval is how soon the extender finds the CRD, if that is installed after its start.
 	quotaRetryInterval = 2 * time.Second
-	// quotaReportInterval is under the time for which autoscalers let a new pod wait.
-	quotaReportInterval = 500 * time.Millisecond
+	// quotaVerdictInterval is how long an autoscaler can see a pod that has just gone past its quota, and buy a node for it.
+	quotaVerdictInterval = 100 * time.Millisecond
+	// quotaStatusInterval is also the least time between a write that fails and the next attempt.
+	quotaStatusInterval = 500 * time.Millisecond
 )
 
 // watchQuotas fills the ledger with the GPUQuotas. Helm does not upgrade CRDs, so the cluster may
@@ -69,28 +71,15 @@ func lacksQuotas(ctx context.Context, gpuslice rest.Interface) bool {
 // reportQuotas keeps the quotas' status, and the conditions of the pods that wait for them, up to date.
 // Every replica does so, since none may lead. Each write names the version to which it applies.
 func (s *server) reportQuotas(ctx context.Context, gpuslice rest.Interface) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if s.synced() != nil {
-			return
-		}
-		snapshot := s.ledger.Snapshot()
-		verdicts := s.allocator.Verdicts(snapshot)
-		var group errgroup.Group
-		group.SetLimit(writers)
-		write := func(send func() error) {
-			group.Go(func() error {
-				if err := send(); !apierrors.IsConflict(err) {
-					return client.IgnoreNotFound(err)
-				}
-				return nil
-			})
-		}
-		for _, v := range verdicts {
+	go s.report(ctx, quotaVerdictInterval, func(snapshot *ledger.Snapshot, write func(func() error)) {
+		for _, v := range s.allocator.Verdicts(snapshot) {
 			if v.Outdated() {
 				write(func() error { return s.writeVerdict(ctx, v) })
 			}
 		}
-		waiting := verdicts.Waiting()
+	})
+	s.report(ctx, quotaStatusInterval, func(snapshot *ledger.Snapshot, write func(func() error)) {
+		waiting := s.allocator.Verdicts(snapshot).Waiting()
 		for _, account := range snapshot.Accounts {
 			for _, q := range account.Quotas {
 				if status := quotaStatus(q, account, waiting[client.ObjectKeyFromObject(q)]); !equality.Semantic.DeepEqual(status, q.Status) {
@@ -98,10 +87,30 @@ func (s *server) reportQuotas(ctx context.Context, gpuslice rest.Interface) {
 				}
 			}
 		}
+	})
+}
+
+// report makes a round of writes in each interval, until ctx ends. What another writer got ahead of is left to the next round.
+func (s *server) report(ctx context.Context, interval time.Duration, round func(snapshot *ledger.Snapshot, write func(func() error))) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if s.synced() != nil {
+			return
+		}
+		var group errgroup.Group
+		group.SetLimit(writers)
+		round(s.ledger.Snapshot(), func(send func() error) {
+			group.Go(func() error {
+				if err := send(); !apierrors.IsConflict(err) {
+					return client.IgnoreNotFound(err)
+				}
+				return nil
+			})
+		})
 		if err := group.Wait(); err != nil && ctx.Err() == nil {
 			log.FromContext(ctx).Error(err, "Could not report on a GPUQuota, and will try again")
+			time.Sleep(quotaStatusInterval - interval)
 		}
-	}, quotaReportInterval)
+	}, interval)
 }
 
 // writeVerdict is for a pod that the scheduler refused without asking the extender, as when every node

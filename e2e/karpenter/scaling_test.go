@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
@@ -103,8 +105,12 @@ func aPodThatNoTypeHoldsGetsAtMostThreeNodes(t *testing.T) {
 		return !strings.Contains(harness.Condition(&p.pods()[0], share.ConditionScaleUp).Message, "try 1 of 3")
 	})
 	p.awaitTold(pod, "GaveUp")
-	_, err := harness.Cluster.Exec(t.Context(), "kubectl", "patch", "pod", pod.Name, "--namespace", p.name, "--subresource=status", asScheduler,
-		`--patch={"status":{"conditions":[{"type":"PodScheduled","reason":"Unschedulable"}]}}`)
+	config := *harness.Cluster.Config
+	config.Impersonate.UserName = schedulerUser
+	scheduler, err := client.New(&config, client.Options{})
+	harness.Must(t, err)
+	err = scheduler.Status().Patch(t.Context(), pod,
+		client.RawPatch(types.StrategicMergePatchType, []byte(`{"status":{"conditions":[{"type":"PodScheduled","reason":"Unschedulable"}]}}`)))
 	if err == nil || !strings.Contains(err.Error(), "keeps this pod from autoscalers") {
 		t.Errorf("the scheduler's write gives %v", err)
 	}

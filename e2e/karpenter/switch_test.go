@@ -11,7 +11,7 @@ import (
 	"github.com/gpuslice/gpuslice/e2e/internal/sandbox"
 )
 
-var asScheduler = "--as=system:serviceaccount:" + sandbox.Namespace + ":" + sandbox.Scheduler.Key().Name
+var schedulerUser = "system:serviceaccount:" + sandbox.Namespace + ":" + sandbox.Scheduler.Key().Name
 
 func TestTheExtenderCanNeitherRunAPodNorTakeOverANode(t *testing.T) {
 	for _, command := range [][]string{
@@ -21,7 +21,7 @@ func TestTheExtenderCanNeitherRunAPodNorTakeOverANode(t *testing.T) {
 		{"patch", "node", sandbox.NodeName, `--patch={"spec":{"unschedulable":true}}`},
 		{"run", "plain", "--namespace", sandbox.Namespace, "--image", sandbox.PauseImage},
 	} {
-		_, err := harness.Cluster.Exec(t.Context(), "kubectl", append(command, asScheduler, "--dry-run=server")...)
+		_, err := harness.Cluster.Exec(t.Context(), "kubectl", append(command, "--as="+schedulerUser, "--dry-run=server")...)
 		if err == nil || !strings.Contains(err.Error(), "the extender may") {
 			t.Errorf("kubectl %s gives %v", command[0], err)
 		}
