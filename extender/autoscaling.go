@@ -82,10 +82,10 @@ func (s *server) autoscale(ctx context.Context, namespace string, options Autosc
 		}
 		if _, err := a.template(ctx); err == nil {
 			leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
-				Lock: &resourcelock.LeaseLock{
+				Lock: templateLock{autoscaler: a, Interface: &resourcelock.LeaseLock{
 					LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: options.Template}, Client: s.client.CoordinationV1(),
 					LockConfig: resourcelock.ResourceLockConfig{Identity: string(uuid.NewUUID())},
-				},
+				}},
 				LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: electionInterval, ReleaseOnCancel: true,
 				Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: a.lead, OnStoppedLeading: func() {}},
 			})
@@ -94,6 +94,19 @@ func (s *server) autoscale(ctx context.Context, namespace string, options Autosc
 			log.FromContext(ctx).Error(err, "Autoscaling has stopped, and will be tried again")
 		}
 	}, electionInterval)
+}
+
+// templateLock keeps a standby that is about to be replaced from bringing back the Lease that the clean-up has removed.
+type templateLock struct {
+	resourcelock.Interface
+	autoscaler *autoscaler
+}
+
+func (l templateLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	if _, err := l.autoscaler.template(ctx); err != nil {
+		return err
+	}
+	return l.Interface.Create(ctx, record)
 }
 
 // template reads the stand-ins' template, and ends the term if that fails. It is read before each round

@@ -1,6 +1,8 @@
 package karpenter
 
 import (
+	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -65,7 +67,12 @@ func TestTurningItOffAndUninstallingLeaveOnlyAnOwnersAnnotation(t *testing.T) {
 	p.awaitBound(5)
 	awaitTraces := func(want int) {
 		t.Helper()
-		p.await("the traces of autoscaling to come or go", func() bool { return len(traces(t)) == want })
+		harness.Eventually(t, fmt.Sprint(want, " traces of autoscaling"), func(context.Context) error {
+			if found := traces(t); len(found) != want {
+				return fmt.Errorf("there are %q", found)
+			}
+			return nil
+		})
 		if !strings.Contains(harness.Exec(t, "kubectl", "describe", "node", node.Name), owners) {
 			t.Fatal("the owner's annotation was removed")
 		}
