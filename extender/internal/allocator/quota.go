@@ -79,7 +79,9 @@ func (a *Allocator) PastQuota(pod *ledger.Pod) (excess *pack.Excess) {
 	}
 	s := a.ledger.Snapshot()
 	if limits := a.limitsInTurn(s, pod); limits != nil {
-		excess = pod.Demand.Claim(limits, s.Kinds())
+		if excess = pod.Demand.Claim(limits, s.Kinds()); excess == nil {
+			excess = a.yield(s, pod)
+		}
 	}
 	if excess != nil {
 		a.ledger.ForgetHold(pod.UID)
@@ -93,20 +95,39 @@ func (a *Allocator) PastQuota(pod *ledger.Pod) (excess *pack.Excess) {
 	return excess
 }
 
+// yield refuses, for one try, a pod that is hidden from autoscalers and would take the quota of those ahead of it. A new node
+// was bought for those, and an autoscaler that saw them still waiting would buy another. They may wait for something else, so
+// the pod's next try is not refused.
+func (a *Allocator) yield(s *ledger.Snapshot, pod *ledger.Pod) *pack.Excess {
+	if pod.Constraints.Reason != share.ReasonOverQuota {
+		return nil
+	}
+	for _, v := range a.Verdicts(s) {
+		if v.Pod.Is(pod) && v.Excess != nil && !v.yielding {
+			a.waiter(pod.UID, func(w *waiter) { w.yieldingUntil = a.clock.Now().Add(holdTime) })
+			return v.Excess
+		}
+	}
+	return nil
+}
+
 // Verdict says whether a waiting pod is past a quota, by what its namespace's bound pods hold and
 // the pods ahead of it wait for. Holds don't count, so that every replica comes to the same.
 type Verdict struct {
 	Pod *ledger.Pod
 	// Excess is nil for a pod that is within its quotas.
 	Excess *pack.Excess
+	// yielding marks a pod that is to be hidden again, before its next try can make it Unschedulable.
+	yielding bool
 }
 
 // Outdated reports whether the pod's PodScheduled condition contradicts the verdict.
 func (v Verdict) Outdated() bool {
+	reason := v.Pod.Constraints.Reason
 	if v.Excess != nil {
-		return v.Pod.Constraints.Reason == corev1.PodReasonUnschedulable
+		return reason == corev1.PodReasonUnschedulable || v.yielding && reason == corev1.PodReasonSchedulerError
 	}
-	return v.Pod.Constraints.Reason == share.ReasonOverQuota
+	return reason == share.ReasonOverQuota
 }
 
 // Verdicts is the verdict on each waiting pod that has a quota, or had one.
@@ -128,7 +149,7 @@ func (a *Allocator) Verdicts(s *ledger.Snapshot) (verdicts Verdicts) {
 	a.mu.Lock()
 	for _, w := range a.waiters {
 		if c := w.pod.Constraints; c.Invalid == "" && (s.Account(w.pod.Namespace) != nil || c.Reason == share.ReasonOverQuota) {
-			verdicts = append(verdicts, Verdict{Pod: w.pod})
+			verdicts = append(verdicts, Verdict{Pod: w.pod, yielding: a.clock.Now().Before(w.yieldingUntil)})
 		}
 	}
 	a.mu.Unlock()

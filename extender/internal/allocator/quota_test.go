@@ -132,6 +132,21 @@ func TestPodsOnCardsThatNoGPUNodeDescribesStillCount(t *testing.T) {
 	f.wantTry(newPod("new", 100), "n", "n")
 }
 
+func TestAPodThatIsHiddenFromAutoscalersOvertakesOnlyAtItsSecondTry(t *testing.T) {
+	f := newFixture(t)
+	f.addNode("n", 1000, 1000)
+	f.setQuotas(quota("q", "1"))
+	f.show(newPod("ahead", 1000, pendingFor(corev1.PodReasonUnschedulable)))
+	hidden := newPod("hidden", 1000, pendingFor(share.ReasonOverQuota))
+	f.wantTry(hidden, "GPUQuota q allows 1 card: the namespace has taken 0 (and pods ahead of this one wait for 1) and the pod needs 1", "n")
+
+	f.show(newPod("hidden", 1000, pendingFor(corev1.PodReasonSchedulerError)))
+	if verdicts := f.Verdicts(f.ledger.Snapshot()); verdicts[0].Outdated() || !verdicts[1].Outdated() {
+		t.Errorf("only the second is to be hidden again, of %+v", verdicts)
+	}
+	f.wantTry(hidden, "n", "n")
+}
+
 func TestAPodPastItsQuotaEvictsNobody(t *testing.T) {
 	for cards, want := range map[string]int{"1.5": 0, "2": 1} {
 		f := newFixture(t)

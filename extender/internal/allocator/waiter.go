@@ -37,6 +37,8 @@ type waiter struct {
 	// pastQuota marks a pod that was past a quota at its last try. refusalsNoted is for noteEasedQuotas.
 	pastQuota     bool
 	refusalsNoted int
+	// yieldingUntil is set when the pod lets those ahead of it have a quota's room. It outlasts the pod's next try.
+	yieldingUntil time.Time
 	// sampled marks a pod that was just refused on a sample of the nodes, searchAll one that
 	// may fit on a node where nothing has changed, and retry one that is to be woken in any case.
 	sampled, searchAll, retry bool
