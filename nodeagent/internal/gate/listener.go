@@ -2,6 +2,7 @@ package gate
 
 import (
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unsafe"
@@ -39,7 +40,13 @@ func newListener(fd int) *listener {
 // serve answers calls until the listener ends. It answers each itself, which saves waking another thread.
 // If one takes long, another goroutine takes over the listener.
 func (g *gate) serve(l *listener) {
-	relief := time.AfterFunc(time.Hour, func() { g.serve(l) })
+	// Setting a timer wakes a thread too, so the calls of a burst share one. It relieves whichever is then in hand.
+	var answering, timed atomic.Bool
+	relief := time.AfterFunc(time.Hour, func() {
+		if timed.Store(false); answering.Swap(false) {
+			g.serve(l)
+		}
+	})
 	relief.Stop()
 	for l.await() {
 		e := g.journal.take(l.fd)
@@ -47,9 +54,11 @@ func (g *gate) serve(l *listener) {
 			g.journal.release(e) // A signal has taken the call back.
 			continue
 		}
-		relief.Reset(slowCall)
+		if answering.Store(true); !timed.Swap(true) {
+			relief.Reset(slowCall)
+		}
 		g.handle(l, e)
-		if !relief.Stop() {
+		if !answering.Swap(false) {
 			return
 		}
 	}
