@@ -83,7 +83,7 @@ bench-packing: ## Simulate packing, also of Alibaba's traces if TRACES names the
 	go run ./e2e/bench/packing -traces='$(TRACES)'
 
 bench-scheduling: ## Measure the scheduler and the extender on a real control plane
-	$(BENCH) ./extender -bench=Filter -benchtime=1000x
+	$(BENCH) ./extender/internal/server -bench=Filter -benchtime=1000x
 	$(BENCH) ./e2e/bench/scheduling -bench=. -benchtime=1x -traces='$(abspath $(TRACES))'
 
 bench-agent: ## Measure the node agent's cost, its shares and its kills (needs root)

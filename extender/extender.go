@@ -115,7 +115,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if err != nil {
 		return err
 	}
-	verbs := server.Server{Watches: watches, Queue: c.Queue, Committer: c.Committer}
+	verbs := server.Server{Watches: watches, Ledger: c.Ledger, Queue: c.Queue, Committer: c.Committer}
 	errs := []error{
 		ctrlmetrics.Registry.Register(c.Gauges(autoscaling)),
 		mgr.AddHealthzCheck("ping", healthz.Ping),

@@ -26,7 +26,7 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	err := errors.Join(report(os.Stdout, threeTeams(), *plot), report(os.Stdout, fiveTeams(), ""))
+	err := errors.Join(report(os.Stdout, threeTeams(), *plot), report(os.Stdout, fiveTeams(), ""), report(os.Stdout, twoContinents(), ""))
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "fleet:", err)
 		os.Exit(1)

@@ -56,7 +56,7 @@ func threeTeams() workload {
 	}}
 }
 
-// fiveTeams has other sizes, lifetimes and peaks, and two teams that borrow. Nothing was tuned on it.
+// fiveTeams has other sizes, lifetimes and peaks, and two teams that borrow. It set the bound on moves, and nothing else.
 func fiveTeams() workload {
 	return workload{name: "Five teams on 80 cards", nodes: 10, teams: []team{
 		replicas("chat", 22, 4*time.Hour, wave(6, 17, 20), 0.3, 0.5, 0.5, 1),
@@ -67,6 +67,24 @@ func fiveTeams() workload {
 		},
 		{name: "training", role: batch, quota: 18, sizes: []float64{1, 1, 2, 2, 4, 4, 8}, life: 90 * time.Minute, backlog: 10},
 		{name: "sweeps", role: batch, quota: 8, sizes: []float64{0.2, 0.5, 0.5, 1, 2}, life: 30 * time.Minute, perHour: shift(0, 6, 40, 8)},
+	}}
+}
+
+// twoContinents has offices whose days are nine hours apart, replicas of up to two cards, and long jobs. Nothing was tuned on it.
+func twoContinents() workload {
+	office := func(name string, quota int64, perHour func(hour float64) float64) team {
+		return team{
+			name: name, role: notebook, quota: quota, sizes: []float64{0.15, 0.25, 0.5, 0.5, 1},
+			life: 8 * time.Hour, busyFor: 150 * time.Minute, reclaimAfter: 45 * time.Minute, perHour: perHour,
+		}
+	}
+	return workload{name: "Two continents on 96 cards", nodes: 12, teams: []team{
+		replicas("search", 20, 3*time.Hour, wave(8, 16, 9), 0.2, 0.4, 0.4, 0.7),
+		replicas("assistant", 22, 6*time.Hour, wave(5, 18, 18), 0.5, 1, 1, 2),
+		office("east", 16, shift(1, 10, 4, 0.2)),
+		office("west", 14, shift(10, 19, 3.5, 0.2)),
+		{name: "pretraining", role: batch, quota: 16, sizes: []float64{2, 4, 4, 8}, life: 2 * time.Hour, backlog: 6},
+		{name: "evaluation", role: batch, quota: 8, sizes: []float64{0.25, 0.5, 1, 1}, life: 20 * time.Minute, backlog: 15},
 	}}
 }
 

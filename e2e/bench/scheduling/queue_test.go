@@ -5,6 +5,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"testing"
@@ -57,6 +58,7 @@ func BenchmarkPastQuota(b *testing.B) {
 	}
 	c.reportWrites(writes, "writes/quiet")
 
+	writes = c.writes()
 	harness.Must(b, c.Client.Delete(b.Context(), &filter(c.pods(), harness.Bound)[0], client.GracePeriodSeconds(0)))
 	writes["DELETE pods"]++
 	binds.await(running + 1)
@@ -96,15 +98,21 @@ func (c *cluster) writes() map[string]float64 {
 	return counts
 }
 
-// reportWrites reports and logs the writes that the counts lack, and adds them.
-func (c *cluster) reportWrites(counts map[string]float64, unit string) {
+// writesSince returns those that some earlier counts lack.
+func (c *cluster) writesSince(earlier map[string]float64) map[string]float64 {
+	counts := c.writes()
+	for kind := range counts {
+		counts[kind] -= earlier[kind]
+	}
+	maps.DeleteFunc(counts, func(_ string, count float64) bool { return count == 0 })
+	return counts
+}
+
+func (c *cluster) reportWrites(earlier map[string]float64, unit string) {
 	var sum float64
-	for kind, count := range c.writes() {
-		if more := count - counts[kind]; more > 0 {
-			c.b.Log(unit, kind, more)
-			sum += more
-		}
-		counts[kind] = count
+	for kind, count := range c.writesSince(earlier) {
+		c.b.Log(unit, kind, count)
+		sum += count
 	}
 	c.b.ReportMetric(sum, unit)
 }

@@ -24,7 +24,7 @@ var (
 	sizes   = flag.String("nodes", "1000,5000", "The sizes of cluster on which the pace is measured.")
 	queued  = flag.Int("pods", 1000, "The pods that a scheduler is given in each turn.")
 	runs    = flag.Int("runs", 5, "How often each turn is taken.")
-	taken   = flag.String("turns", "stock,plain,quota,fleet", "The turns that are taken.")
+	taken   = flag.String("turns", "stock,plain,quota,fixed,fleet", "The turns that are taken.")
 	sampled = flag.Int("sample", 0, "percentageOfNodesToScore for both schedulers; 0 is the default of both.")
 )
 
@@ -32,7 +32,7 @@ var (
 const thousandths corev1.ResourceName = "example.com/thousandths"
 
 // BenchmarkThroughput takes turns on one half-full cluster, with pods of the same mixed shapes: the stock scheduler,
-// and gpuslice's with nothing set, under a quota, and with every feature of the queue in use.
+// and gpuslice's with nothing set, under a quota, and on a busy fleet without and with every feature of the queue.
 // Each finds its pods queued, and is timed from its first bind to its last.
 func BenchmarkThroughput(b *testing.B) {
 	for size := range strings.SplitSeq(*sizes, ",") {
@@ -50,7 +50,7 @@ func BenchmarkThroughput(b *testing.B) {
 				// So a drift in the machine's speed favours none.
 				slices.Reverse(order)
 			}
-			for _, pair := range [][2]string{{"plain", "stock"}, {"quota", "stock"}, {"fleet", "quota"}, {"fleet", "plain"}} {
+			for _, pair := range [][2]string{{"plain", "stock"}, {"quota", "stock"}, {"fleet", "fixed"}, {"fleet", "quota"}, {"fleet", "plain"}} {
 				var ratios []float64
 				for run := range min(len(paces[pair[0]]), len(paces[pair[1]])) {
 					ratios = append(ratios, paces[pair[0]][run]/paces[pair[1]][run])

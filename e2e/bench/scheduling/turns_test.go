@@ -37,10 +37,10 @@ func (c *cluster) takeTurn(name string, run int) float64 {
 	case "quota":
 		c.limitTeam(*queued, 0)
 		adapt = func(_ int, pod *corev1.Pod, _ share.Share) { gated(pod) }
-	case "fleet":
-		adapt = c.useEveryFeature()
+	case "fixed", "fleet":
+		adapt = c.shareFleet(name == "fleet")
 	default:
-		c.b.Fatalf("-turns has %q: use stock, plain, quota or fleet", name)
+		c.b.Fatalf("-turns has %q: use stock, plain, quota, fixed or fleet", name)
 	}
 	turn := fmt.Sprint(name, "-", run)
 	c.create(*queued, func(i int) *corev1.Pod {
@@ -49,7 +49,8 @@ func (c *cluster) takeTurn(name string, run int) float64 {
 		adapt(i, pod, s)
 		return labelled(pod, turn)
 	})
-	binds := c.watchBinds(turn)
+	binds, writes := c.watchBinds(turn), c.writes()
+	defer func() { c.b.Log(turn, "wrote", c.writesSince(writes)) }()
 
 	if name == "stock" {
 		config := filepath.Join(c.Dir, "stock.yaml")
@@ -85,23 +86,29 @@ func forStock(_ int, pod *corev1.Pod, s share.Share) {
 	countInThousandths(pod, s)
 }
 
-// useEveryFeature puts an idle or a movable pod on a tenth of the nodes, and has a few pods wait for whole nodes that
-// no eviction can empty. Of the turn's pods, as the result adapts them, about half borrow, a quarter are in gangs,
-// a quarter are movable and a quarter have an idle rule.
-func (c *cluster) useEveryFeature() func(int, *corev1.Pod, share.Share) {
-	const gangSize, wholeNodePods = 4, 5
+// shareFleet puts a small pod on a tenth of the nodes, and has a few pods wait for whole nodes that no eviction can empty.
+// With features, each small pod is idle or movable. Of the turn's pods, as the result adapts them, half then borrow,
+// a quarter are in gangs, a quarter are movable and a quarter have an idle rule. Without, the same pods are all within a fixed quota.
+func (c *cluster) shareFleet(features bool) func(int, *corev1.Pod, share.Share) {
+	const gangSize, wholeNodePods, meanShare = 4, 5, 0.275
 	small, large := bookings.Part(50), bookings.Part(share.WholeCompute)
 	large.Cards = cardsPerNode
 	idleRule := func(l *share.Limits) { l.Idle = share.Idle{AfterSeconds: 1, Action: v1alpha1.IdleReclaim} }
 	movable := func(l *share.Limits) { l.Movable = true }
 
-	running := len(c.nodes) / 10
-	c.limitTeam(running/20+*queued/7, len(c.nodes)*cardsPerNode)
+	running, cards := len(c.nodes)/10, len(c.nodes)*cardsPerNode
+	if features {
+		c.limitTeam(running/20+wholeNodePods*cardsPerNode+int(float64(*queued)*meanShare/2), cards)
+	} else {
+		c.limitTeam(cards, 0)
+	}
 	c.create(running, func(i int) *corev1.Pod {
-		pod := controlled(bookings.Pod(team, fmt.Sprint("evictable-", i), small))
-		if i%2 == 0 {
+		pod := controlled(bookings.Pod(team, fmt.Sprint("small-", i), small))
+		switch {
+		case !features:
+		case i%2 == 0:
 			editLimits(c.b, pod, movable)
-		} else {
+		default:
 			editLimits(c.b, pod, idleRule)
 			pod.Status.Conditions = []corev1.PodCondition{{Type: share.ConditionIdle, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}
 		}
@@ -115,6 +122,7 @@ func (c *cluster) useEveryFeature() func(int, *corev1.Pod, share.Share) {
 	return func(i int, pod *corev1.Pod, _ share.Share) {
 		gated(controlled(pod))
 		switch group := i / gangSize; {
+		case !features:
 		case group%4 == 0 && group < *queued/gangSize:
 			pod.Annotations[share.GangAnnotation], pod.Annotations[share.GangSizeAnnotation] = fmt.Sprint("gang-", group), fmt.Sprint(gangSize)
 		case group%4 == 1:

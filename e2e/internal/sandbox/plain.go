@@ -46,7 +46,7 @@ func (s *Sandbox) startAsProcesses(ctx context.Context, components []Component) 
 func (s *Sandbox) StartReplica(ctx context.Context, c Component, n int, extraArgs ...string) (Replica, error) {
 	name := strings.TrimPrefix(c.program(), "gpuslice-")
 	r := Replica{Process: fmt.Sprintf("%s-%d", name, n)}
-	args, err := s.containerArgs(ctx, c, name)
+	args, env, err := s.containerCommand(ctx, c, name)
 	if err != nil {
 		return r, err
 	}
@@ -84,7 +84,7 @@ func (s *Sandbox) StartReplica(ctx context.Context, c Component, n int, extraArg
 		// The chart's paths are those of the pod's mounts.
 		args = append(args, "--hand-over=Env", "--driver-root="+s.DriverRoot(), "--state-dir=", "--node-nri-socket=")
 	}
-	if err := s.replace(ctx, r.Process, c.program(), append(args, extraArgs...)); err != nil {
+	if err := s.replace(ctx, r.Process, c.program(), append(args, extraArgs...), env); err != nil {
 		return r, err
 	}
 	if c == Scheduler {
@@ -95,17 +95,17 @@ func (s *Sandbox) StartReplica(ctx context.Context, c Component, n int, extraArg
 	return r, s.awaitProcess(ctx, r.Process, func(ctx context.Context) error { return probe(ctx, r.ProbeURL+"/readyz") })
 }
 
-func (s *Sandbox) replace(ctx context.Context, name, program string, args []string) error {
+func (s *Sandbox) replace(ctx context.Context, name, program string, args, env []string) error {
 	if pid, _ := s.PID(name); pid != 0 {
 		if err := s.Stop(ctx, name, syscall.SIGTERM); err != nil {
 			return err
 		}
 	}
-	return s.StartProcess(name, program, args...)
+	return s.startProcess(name, program, args, env)
 }
 
-// containerArgs returns a container's arguments as a kubelet would pass them.
-func (s *Sandbox) containerArgs(ctx context.Context, c Component, container string) ([]string, error) {
+// containerCommand returns a container's arguments as a kubelet would pass them, and those of its variables that have a plain value.
+func (s *Sandbox) containerCommand(ctx context.Context, c Component, container string) (args, variables []string, err error) {
 	var deployment appsv1.Deployment
 	var daemonSet appsv1.DaemonSet
 	workload, spec := client.Object(&deployment), &deployment.Spec.Template.Spec
@@ -113,25 +113,27 @@ func (s *Sandbox) containerArgs(ctx context.Context, c Component, container stri
 		workload, spec = &daemonSet, &daemonSet.Spec.Template.Spec
 	}
 	if err := s.Client.Get(ctx, c.Key(), workload); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	i := slices.IndexFunc(spec.Containers, func(c corev1.Container) bool { return c.Name == container })
 	if i < 0 {
-		return nil, fmt.Errorf("%s has no container named %s", c.Key(), container)
+		return nil, nil, fmt.Errorf("%s has no container named %s", c.Key(), container)
 	}
 	fields := map[string]string{"spec.nodeName": NodeName, "metadata.namespace": Namespace, "metadata.name": container}
 	var expansions []string
 	for _, env := range spec.Containers[i].Env {
-		if env.ValueFrom != nil && env.ValueFrom.FieldRef != nil {
+		if env.ValueFrom == nil {
+			variables = append(variables, env.Name+"="+env.Value)
+		} else if env.ValueFrom.FieldRef != nil {
 			env.Value = fields[env.ValueFrom.FieldRef.FieldPath]
 		}
 		expansions = append(expansions, "$("+env.Name+")", env.Value)
 	}
-	args := spec.Containers[i].Args
+	args = spec.Containers[i].Args
 	for i, arg := range args {
 		args[i] = strings.NewReplacer(expansions...).Replace(arg)
 	}
-	return args, nil
+	return args, variables, nil
 }
 
 // prepareWebhook points the webhook's Service at this machine, and returns its configuration file.
@@ -152,7 +154,7 @@ func (s *Sandbox) prepareWebhook(ctx context.Context) (string, error) {
 var extenderURL = regexp.MustCompile(`http://127\.0\.0\.1:\d+`)
 
 func (s *Sandbox) startKubeScheduler(ctx context.Context, r Replica, kubeconfig string) error {
-	args, err := s.containerArgs(ctx, Scheduler, "kube-scheduler")
+	args, env, err := s.containerCommand(ctx, Scheduler, "kube-scheduler")
 	if err != nil {
 		return err
 	}
@@ -172,7 +174,7 @@ func (s *Sandbox) startKubeScheduler(ctx context.Context, r Replica, kubeconfig 
 	if err := os.WriteFile(path, patched, 0o600); err != nil {
 		return err
 	}
-	return s.replace(ctx, r.KubeScheduler, "kube-scheduler", append(args, "--config="+path, "--secure-port=0"))
+	return s.replace(ctx, r.KubeScheduler, "kube-scheduler", append(args, "--config="+path, "--secure-port=0"), env)
 }
 
 func (s *Sandbox) configuration(ctx context.Context, c Component) (string, error) {

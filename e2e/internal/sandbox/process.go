@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -20,10 +21,14 @@ import (
 // StartProcess starts a program in the sandbox under a name of the caller's
 // choice. It runs until it is stopped or the sandbox ends.
 func (s *Sandbox) StartProcess(name, program string, args ...string) error {
+	return s.startProcess(name, program, args, nil)
+}
+
+func (s *Sandbox) startProcess(name, program string, args, env []string) error {
 	return s.supervisor.Start(supervisor.Process{
 		Name:    name,
 		Command: append([]string{s.Program(program)}, args...),
-		Env:     append(s.environment(), "HOME="+s.Dir),
+		Env:     slices.Concat(s.environment(), env, []string{"HOME=" + s.Dir}),
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,15 +37,18 @@ const (
 	conflictWait = 2 * time.Second
 	// A gang's pod waits gangWait for the others, which leaves time to bind it within the request.
 	gangWait, gangInterval = 15 * time.Second, 50 * time.Millisecond
+	// maxSending bounds the writes under way. A slow API server would otherwise let all time out, and each must then be settled.
+	maxSending = 64
 )
 
 // Committer is safe for concurrent use.
 type Committer struct {
-	core   corev1client.CoreV1Interface
-	ledger *ledger.Ledger
-	queue  *queue.Queue
-	status *podstatus.Writer
-	fence  fence
+	core    corev1client.CoreV1Interface
+	ledger  *ledger.Ledger
+	queue   *queue.Queue
+	status  *podstatus.Writer
+	fence   fence
+	sending *semaphore.Weighted
 	// instance is the same after a restart, and differs between any two extenders that run.
 	instance string
 	// unsettled holds the reservations whose write has an unknown outcome.
@@ -59,7 +63,7 @@ type Committer struct {
 // New returns a Committer that is fenced by the named Lease.
 func New(api kubernetes.Interface, l *ledger.Ledger, q *queue.Queue, status *podstatus.Writer, lease types.NamespacedName, instance string) *Committer {
 	return &Committer{
-		core: api.CoreV1(), ledger: l, queue: q, status: status, instance: instance,
+		core: api.CoreV1(), ledger: l, queue: q, status: status, instance: instance, sending: semaphore.NewWeighted(maxSending),
 		fence: fence{
 			ledger: l, leases: api.CoordinationV1().Leases(lease.Namespace), name: lease.Name,
 			writes: flowcontrol.NewTokenBucketRateLimiter(leaseWritesPerSecond, 1),
@@ -174,11 +178,16 @@ func (c *Committer) Grow(ctx context.Context, during Term, growth queue.Growth) 
 // records nothing, which suits a pod with no share. If the outcome is unknown, the caller must have it settled.
 func (c *Committer) commit(ctx context.Context, t *term, reservation *ledger.Assumption, write func() error) (unknown bool, err error) {
 	if t != nil {
-		if err := c.fence.confirm(ctx, t); err != nil {
-			c.ledger.Forget(reservation)
-			return false, err
-		}
+		err = c.fence.confirm(ctx, t)
 	}
+	if err == nil {
+		err = c.sending.Acquire(ctx, 1)
+	}
+	if err != nil {
+		c.ledger.Forget(reservation)
+		return false, err
+	}
+	defer c.sending.Release(1)
 	err = write()
 	if neverStored(err) {
 		c.ledger.Forget(reservation)

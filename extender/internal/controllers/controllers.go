@@ -49,7 +49,7 @@ func (c Controllers) follow(ctx context.Context, gap time.Duration, step func(co
 				due = time.After(time.Until(next))
 			}
 		}
-		rested := time.After(max(gap, min(9*time.Since(start), time.Second)))
+		rested := time.After(max(gap, min(24*time.Since(start), time.Second)))
 		select {
 		case <-ctx.Done():
 			return
@@ -78,9 +78,7 @@ func (c Controllers) Schedule(ctx context.Context) {
 	c.follow(ctx, gap, func(ctx context.Context) (time.Time, error) {
 		term := c.Committer.Term()
 		decisions := c.Queue.Schedule()
-		for _, patch := range decisions.Patches {
-			c.Status.Enqueue(patch)
-		}
+		c.Status.Want(decisions.Patches)
 		for _, plan := range decisions.Evictions {
 			start(func() error { return executor.Execute(ctx, plan) })
 		}

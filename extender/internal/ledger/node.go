@@ -23,8 +23,6 @@ type Node struct {
 	Allocatable Totals
 	// Extras holds what is allocatable of the other resources.
 	Extras map[corev1.ResourceName]int64
-	// PreferNoSchedule marks a node with a taint of that effect.
-	PreferNoSchedule bool
 	// Scaling is nil with autoscaling off.
 	Scaling *NodeScaling
 }
@@ -45,12 +43,11 @@ type NodeScaling struct {
 // NewNode returns the record of a Node.
 func NewNode(node *corev1.Node) *Node {
 	n := &Node{
-		Name:             node.Name,
-		Labels:           make(map[string]string, len(node.Labels)),
-		Taints:           node.Spec.Taints,
-		Allocatable:      totalsOf(node.Status.Allocatable),
-		Extras:           extrasOf(node.Status.Allocatable),
-		PreferNoSchedule: slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule }),
+		Name:        node.Name,
+		Labels:      make(map[string]string, len(node.Labels)),
+		Taints:      node.Spec.Taints,
+		Allocatable: totalsOf(node.Status.Allocatable),
+		Extras:      extrasOf(node.Status.Allocatable),
 	}
 	for key, value := range node.Labels {
 		n.Labels[intern(key)] = intern(value)
@@ -74,6 +71,8 @@ type Inventory struct {
 	NotReady string
 	// Empty holds the cards with nothing booked.
 	Empty *pack.Node
+	// Kinds holds those of the cards whose size is known, each once.
+	Kinds []pack.Kind
 	// Healthy holds the UUIDs of the cards that are not Unhealthy.
 	Healthy []string
 	// memory is in the order of the cards.
@@ -97,6 +96,9 @@ func NewInventory(node *v1alpha1.GPUNode) *Inventory {
 	for i, card := range node.Status.Cards {
 		if card.State != v1alpha1.CardUnhealthy {
 			inv.Healthy = append(inv.Healthy, cards[i].UUID)
+		}
+		if kind := cards[i].Kind(); kind.UsableMiB > 0 && !slices.Contains(inv.Kinds, kind) {
+			inv.Kinds = append(inv.Kinds, kind)
 		}
 		inv.memory = append(inv.memory, visibleMemory{
 			totalMiB:  max(card.TotalMemoryMiB, card.UsableMemoryMiB, 1),

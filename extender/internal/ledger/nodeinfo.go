@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/extender/internal/pack"
 )
@@ -21,8 +23,8 @@ type NodeInfo struct {
 	// Pods are bound here. The Nominated have no share, and wait for room here. The queue holds a share pod's room.
 	Pods, Nominated []*Pod
 	Assumed         []*Assumption
-	// Repelling marks a node with a tenant that has required anti-affinity.
-	Repelling bool
+	// Repelling marks a node with a tenant that has required anti-affinity, and PreferNoSchedule one with a taint of that effect.
+	Repelling, PreferNoSchedule bool
 	// lowest is the lowest priority of a pod that has cards here, and yielding marks a node where one holds them on other terms than pack.Fixed.
 	lowest   int32
 	yielding bool
@@ -66,6 +68,7 @@ func (n *NodeInfo) refresh() {
 	for pod := range n.Tenants {
 		n.Repelling = n.Repelling || len(pod.Repels()) > 0
 	}
+	n.PreferNoSchedule = n.Node != nil && slices.ContainsFunc(n.Node.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
 	n.lowest, n.yielding = math.MaxInt32, false
 	for _, pod := range n.Pods {
 		if len(pod.Booked) > 0 {

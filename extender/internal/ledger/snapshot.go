@@ -16,7 +16,9 @@ type Snapshot struct {
 	// index gives each node's position in chunks. It is rebuilt only when a node is added or removed.
 	index  map[string]int
 	chunks [][]*NodeInfo
-	// The tables are by namespace, or by name where there is none.
+	// assumed is by UID, and leaves out kept places.
+	assumed table[*Assumption]
+	// The other tables are by namespace, or by name where there is none.
 	usage      table[Usage]
 	quotas     table[map[string]*Quota]
 	budgets    table[map[string]*Budget]
@@ -78,25 +80,31 @@ func (s *Snapshot) withNodes(edited ...*NodeInfo) *Snapshot {
 // Node returns the named node, or an empty one if the ledger knows nothing of it.
 func (s *Snapshot) Node(name string) *NodeInfo {
 	if i, known := s.index[name]; known {
-		return s.chunks[i/chunkSize][i%chunkSize]
+		return s.NodeAt(i)
 	}
 	return &NodeInfo{Name: name, View: noCards}
 }
 
 // Nodes yields every node, by name.
 func (s *Snapshot) Nodes(yield func(*NodeInfo) bool) {
-	for i := range len(s.index) {
-		if !yield(s.chunks[i/chunkSize][i%chunkSize]) {
+	for i := range s.NodeCount() {
+		if !yield(s.NodeAt(i)) {
 			return
 		}
 	}
 }
+
+// NodeAt returns the node at a position in the order of the names.
+func (s *Snapshot) NodeAt(i int) *NodeInfo { return s.chunks[i/chunkSize][i%chunkSize] }
 
 // NodeCount returns the number of nodes.
 func (s *Snapshot) NodeCount() int { return len(s.index) }
 
 // Usage returns what a namespace has taken.
 func (s *Snapshot) Usage(namespace string) Usage { return s.usage.get(namespace) }
+
+// Assumed returns a pod's reservation or hold, or nil. A kept place is neither.
+func (s *Snapshot) Assumed(pod *Pod) *Assumption { return s.assumed.get(string(pod.UID)) }
 
 // Quotas returns a namespace's quotas, by name.
 func (s *Snapshot) Quotas(namespace string) []*Quota {

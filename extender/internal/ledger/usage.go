@@ -41,8 +41,8 @@ func (c Charges) add(other Charges, sign pack.Cards) Charges {
 
 // Usage is what one namespace has taken of the cards.
 type Usage struct {
-	Booked  Charges
-	Assumed []*Assumption
+	// Assumed is that of the reservations and holds, bar kept places.
+	Booked, Assumed Charges
 }
 
 // Charges returns what a pod's grants on the node count for.
@@ -82,13 +82,17 @@ func (s *Snapshot) recount(old, next *NodeInfo) {
 		}
 	}
 	for _, a := range old.Assumed {
-		if !slices.Contains(next.Assumed, a) {
-			edit(a.Pod.Namespace, func(u *Usage) { u.Assumed = slices.DeleteFunc(slices.Clone(u.Assumed), a.is) })
+		if !a.Kept && !slices.Contains(next.Assumed, a) {
+			edit(a.Pod.Namespace, func(u *Usage) { u.Assumed = u.Assumed.Minus(a.Charges) })
+			// The pod may have one on another node by now.
+			latest := s.Assumed(a.Pod)
+			s.assumed = s.assumed.with(string(a.Pod.UID), latest, latest != a && latest != nil)
 		}
 	}
 	for _, a := range next.Assumed {
-		if !slices.Contains(old.Assumed, a) {
-			edit(a.Pod.Namespace, func(u *Usage) { u.Assumed = append(slices.Clip(u.Assumed), a) })
+		if !a.Kept && !slices.Contains(old.Assumed, a) {
+			edit(a.Pod.Namespace, func(u *Usage) { u.Assumed = u.Assumed.Plus(a.Charges) })
+			s.assumed = s.assumed.with(string(a.Pod.UID), a, true)
 		}
 	}
 }

@@ -25,8 +25,9 @@ const heavyComputeMilli = 750
 
 // starves reports whether a share would put a pod that books no compute on a card whose compute is heavily booked.
 // That pod may be the share's own, or one that is on the card already.
-func (c *Card) starves(use share.Use) bool {
-	return c.Booked.ComputeMilli+use.ComputeMilli > heavyComputeMilli && (use.ComputeMilli == 0 || c.holders.memoryOnlyMiB > 0)
+func (n *Node) starves(card int, use share.Use) bool {
+	booked := share.WholeCompute - n.free[card].ComputeMilli
+	return booked+use.ComputeMilli > heavyComputeMilli && (use.ComputeMilli == 0 || n.memoryOnly && n.cards[card].holders.memoryOnlyMiB > 0)
 }
 
 // AntiAffinity returns how firmly the demand keeps off its siblings' cards. It is empty if it does not.
@@ -59,7 +60,7 @@ func (s *search) affinity(card int, use share.Use) (penalty Penalty, allowed boo
 		}
 		penalty = Penalty(s.siblings[card]) * siblingPenalty
 	}
-	if s.node.cards[card].starves(use) {
+	if s.node.starves(card, use) {
 		penalty += starvingPenalty
 	}
 	return penalty + s.eligibility.match(s.demand, s.node.representative(card).Model).penalty, true

@@ -50,6 +50,8 @@ type Node struct {
 	measured bool
 	// uniform is true if the cards differ only in their names, bookings and distances.
 	uniform bool
+	// memoryOnly is true if some card has a pod that books no compute.
+	memoryOnly bool
 	// siblings is nil but in a node from WithSiblings.
 	siblings []int
 	// state is equal for nodes that differ only in the names of their cards.
@@ -80,6 +82,7 @@ func NewNode(cards []Card, free Host) *Node {
 		if c.UsableMiB > 0 && n.free[i].MemoryMiB == c.UsableMiB {
 			n.emptyCards++
 		}
+		n.memoryOnly = n.memoryOnly || c.holders.memoryOnlyMiB > 0
 		n.measured = n.measured && len(c.Distances) == len(cards)
 		n.uniform = n.uniform && kindOf(c) == kindOf(&cards[0]) && c.Withheld == cards[0].Withheld && c.ForeignMiB == cards[0].ForeignMiB
 		writeStrings(&h, c.Model, c.Withheld)

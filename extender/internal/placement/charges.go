@@ -17,21 +17,16 @@ const largestCardMiB = 288 << 10
 func (c *Candidate) Charges() (options []ledger.Charge, today bool) {
 	unused := quota.Account{Quotas: c.account.Quotas}
 	var kinds []pack.Kind
+	isNew := func(kind pack.Kind) bool { return !slices.Contains(kinds, kind) }
 	for n := range c.Nodes {
-		isNew := func(card pack.Card) bool { return !slices.Contains(kinds, card.Kind()) }
-		if !slices.ContainsFunc(n.Cards(), isNew) || !c.CouldRun(n) {
-			continue
-		}
-		for _, card := range n.Cards() {
-			if isNew(card) && card.UsableMiB > 0 {
-				kinds = append(kinds, card.Kind())
-			}
+		if n.Inventory != nil && slices.ContainsFunc(n.Inventory.Kinds, isNew) && c.CouldRun(n) {
+			kinds = append(kinds, n.Inventory.Kinds...)
 		}
 	}
 	slices.SortFunc(kinds, func(a, b pack.Kind) int {
 		return cmp.Or(cmp.Compare(a.UsableMiB, b.UsableMiB), cmp.Compare(a.Model, b.Model))
 	})
-	for _, kind := range kinds {
+	for _, kind := range slices.Compact(kinds) {
 		charge := ledger.Charge{Product: kind.Model, Cards: c.demand.SizeOn(kind), Borrowed: c.Pod.MayBorrow}
 		if c.Pod.Constraints.Limits.AcceptsModel(kind.Model) && unused.Excess(ledger.Charges{charge}) == nil {
 			options = append(options, charge)

@@ -48,20 +48,23 @@ func (c *Candidate) score(n *ledger.NodeInfo, absent []*ledger.Pod) scoredNode {
 
 // Filter finds the best of the named nodes, which have passed the scheduler's own filters.
 func (c *Candidate) Filter(names []string) Result {
+	nodes := make([]*ledger.NodeInfo, len(names))
+	for i, name := range names {
+		nodes[i] = c.Node(name)
+	}
 	// Holds of lower priority give way only if they must, since their pods are about to be bound.
 	for _, outranking := range []bool{false, true} {
-		if result := c.choose(names, outranking); result.Best != nil {
+		if result := c.choose(nodes, outranking); result.Best != nil {
 			return result
 		}
 	}
-	return c.refuse(names)
+	return c.refuse(nodes)
 }
 
-func (c *Candidate) choose(names []string, outranking bool) Result {
+func (c *Candidate) choose(nodes []*ledger.NodeInfo, outranking bool) Result {
 	var best scoredNode
-	feasible, hasPreferences := make([]string, 0, len(names)), c.Pod.Constraints.HasPreferences
-	for _, name := range names {
-		n := c.Node(name)
+	feasible, hasPreferences := make([]string, 0, len(nodes)), c.Pod.Constraints.HasPreferences
+	for _, n := range nodes {
 		var absent []*ledger.Pod
 		if outranking {
 			absent = outranked(n, c.Pod)
@@ -70,8 +73,8 @@ func (c *Candidate) choose(names []string, outranking bool) Result {
 		if scored.Refused() {
 			continue
 		}
-		feasible = append(feasible, name)
-		hasPreferences = hasPreferences || n.Node != nil && n.Node.PreferNoSchedule
+		feasible = append(feasible, n.Name)
+		hasPreferences = hasPreferences || n.PreferNoSchedule
 		if scored.beats(best) {
 			best = scored
 		}
@@ -86,26 +89,25 @@ func (c *Candidate) choose(names []string, outranking bool) Result {
 	return Result{Best: place, Nodes: feasible}
 }
 
-// refuse explains why the pod fits on none of the named nodes.
-func (c *Candidate) refuse(names []string) Result {
-	result := Result{Nodes: []string{}, Refusals: make(map[string]string, len(names))}
+// refuse explains why the pod fits on none of the nodes.
+func (c *Candidate) refuse(nodes []*ledger.NodeInfo) Result {
+	result := Result{Nodes: []string{}, Refusals: make(map[string]string, len(nodes))}
 	var reasons pack.Reasons
-	refusals := make([]pack.Refusal, len(names))
-	for i, name := range names {
-		n := c.Node(name)
+	refusals := make([]pack.Refusal, len(nodes))
+	for i, n := range nodes {
 		if reason := cmp.Or(c.Pod.Constraints.Invalid, Unavailable(n)); reason != "" {
-			result.Refusals[name] = reason
+			result.Refusals[n.Name] = reason
 			continue
 		}
 		refusals[i] = c.score(n, outranked(n, c.Pod)).Refusal
 		reasons.Add(refusals[i])
 		if refusals[i].Resolvable {
-			result.Resolvable = append(result.Resolvable, name)
+			result.Resolvable = append(result.Resolvable, n.Name)
 		}
 	}
 	for i, refusal := range refusals {
 		if refusal.Refused() {
-			result.Refusals[names[i]] = reasons.Text(refusal)
+			result.Refusals[nodes[i].Name] = reasons.Text(refusal)
 		}
 	}
 	return result

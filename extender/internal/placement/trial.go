@@ -11,12 +11,17 @@ import (
 	"github.com/gpuslice/gpuslice/extender/internal/pack"
 )
 
+// sample is the number of nodes with room that Best looks at. By default the scheduler stops at as many, of 5,000.
+const sample = 500
+
 // Evaluator holds the strategies by which nodes and cards are scored, and their scratch space.
 // Neither it nor its Trials are safe for concurrent use.
 type Evaluator struct {
 	// packer places every pod but those of the spreading profile.
 	packer, spreader *pack.Placer
 	summed           int
+	// next is the position of the node at which Best goes on, if it last stopped short.
+	next int
 }
 
 // NewEvaluator returns an Evaluator that packs by the given strategy.
@@ -73,15 +78,15 @@ func (t Trial) Place(a *ledger.Assumption) Trial {
 	return t
 }
 
-// Best returns an unbound pod's best place on the nodes that are kept, or nil.
+// Best returns an unbound pod's best place on the nodes that are kept, or nil. Of many with room it looks at a sample.
 func (t Trial) Best(pod *ledger.Pod, keep func(*ledger.NodeInfo) bool) *ledger.Assumption {
 	c := t.For(pod)
 	// As in Filter, holds give way only if they must.
 	for _, outranking := range []bool{false, true} {
 		var best scoredNode
-		// Passing over a node is quicker than summing a pod.
-		t.summed += t.NodeCount() / 4
-		for n := range t.Nodes {
+		for left, fitting := t.NodeCount(), 0; left > 0 && (fitting < sample || best.node == nil); left-- {
+			t.next = (t.next + 1) % t.NodeCount()
+			n := t.NodeAt(t.next)
 			var absent []*ledger.Pod
 			if outranking {
 				absent = outranked(n, pod)
@@ -90,11 +95,15 @@ func (t Trial) Best(pod *ledger.Pod, keep func(*ledger.NodeInfo) bool) *ledger.A
 				continue
 			}
 			t.summed++
-			scored := c.score(n, absent)
-			if !scored.Refused() && scored.beats(best) && keep(n) && c.Admits(n, nil) {
-				best = scored
+			if scored := c.score(n, absent); !scored.Refused() {
+				fitting++
+				if scored.beats(best) && keep(n) && c.Admits(n, nil) {
+					best = scored
+				}
 			}
 		}
+		// Passing over a node is quicker than summing a pod.
+		t.summed += t.NodeCount() / 4
 		if best.node != nil {
 			place, _ := c.Fit(best.node)
 			return place

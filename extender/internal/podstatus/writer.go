@@ -48,15 +48,18 @@ func NewWriter(core rest.Interface) *Writer {
 	return &Writer{core: core, queue: workqueue.NewTypedRateLimitingQueue(backoff), passed: cache.NewExpiring(), wanted: map[types.UID]*Patch{}}
 }
 
-// Enqueue has a patch written in the background, in place of any other that waits for its pod.
-func (w *Writer) Enqueue(p *Patch) {
+// Want has patches written in the background, in place of all that still wait.
+func (w *Writer) Want(patches []*Patch) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// A pod that has one is queued already, or is sitting out its backoff.
-	if w.wanted[p.Pod.UID] == nil {
-		w.queue.Add(p.Pod.UID)
+	clear(w.wanted)
+	for _, p := range patches {
+		w.wanted[p.Pod.UID] = p
+		// A pod whose write has failed is sitting out its backoff.
+		if w.queue.NumRequeues(p.Pod.UID) == 0 {
+			w.queue.Add(p.Pod.UID)
+		}
 	}
-	w.wanted[p.Pod.UID] = p
 }
 
 // Run writes the queued patches until ctx ends.
@@ -76,9 +79,9 @@ func (w *Writer) writeNext(ctx context.Context) bool {
 	defer w.queue.Done(uid)
 	w.mu.Lock()
 	p := w.wanted[uid]
-	delete(w.wanted, uid)
 	w.mu.Unlock()
-	if passed, found := w.passed.Get(uid); p == nil || found && p.Pod.Version <= passed.(ledger.Version) {
+	if p == nil || w.outdated(p) {
+		w.queue.Forget(uid)
 		return true
 	}
 	// After a conflict the watch shows a later version, for which the caller makes another patch.
@@ -90,14 +93,14 @@ func (w *Writer) writeNext(ctx context.Context) bool {
 		w.queue.Forget(uid)
 	default:
 		log.FromContext(ctx).Error(err, "Could not write to a pod, and will try again")
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if w.wanted[uid] == nil {
-			w.wanted[uid] = p
-		}
 		w.queue.AddRateLimited(uid)
 	}
 	return true
+}
+
+func (w *Writer) outdated(p *Patch) bool {
+	passed, found := w.passed.Get(p.Pod.UID)
+	return found && p.Pod.Version <= passed.(ledger.Version)
 }
 
 func (p *Patch) count() {

@@ -43,7 +43,7 @@ func TestAPatchIsWrittenOnceAndBeforeTheGateIsLifted(t *testing.T) {
 	patch.Ungated = true
 	// The queue asks again in each pass, until the watch shows the write.
 	for range 3 {
-		w.Enqueue(patch)
+		w.Want([]*Patch{patch})
 		w.writeNext(t.Context())
 	}
 	const status = `status {"metadata":{"uid":"uid","resourceVersion":"7"},"status":{"conditions":[{"type":"gpuslice.dev/Queued","$patch":"delete"}]}}`

@@ -22,7 +22,7 @@ func (p *pass) hold(e *entry, room *ledger.Assumption) bool {
 		e.move(evict, p.now)
 	} else {
 		e.move(wake, p.now)
-		e.wokenAt = p.now
+		e.wake(p.now)
 	}
 	p.due(p.now.Add(timeouts[e.state]))
 	return true
@@ -76,7 +76,7 @@ func (p *pass) awaitVictims(t placement.Trial, e *entry, hold *ledger.Assumption
 		e.move(lapse, p.now)
 	case len(left) == 0:
 		e.move(vacate, p.now)
-		e.wokenAt = p.now
+		e.wake(p.now)
 		p.due(p.now.Add(timeouts[Cleared]))
 	}
 }

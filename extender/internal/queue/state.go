@@ -147,6 +147,13 @@ func (e *entry) move(on event, now time.Time) {
 	}
 }
 
+// wake has the scheduler try the pod again. For one that has its gate, lifting that does.
+func (e *entry) wake(now time.Time) {
+	if !e.pod.Bound() && !e.pod.Constraints.Gated {
+		e.wokenAt = now
+	}
+}
+
 // timeout returns how long the pod's state lasts. Until the scheduler has tried a
 // woken pod, a delay says only that the lifting of its gate or the scheduler is slow.
 func (e *entry) timeout() time.Duration {

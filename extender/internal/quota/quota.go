@@ -26,13 +26,9 @@ func Booked(s *ledger.Snapshot, namespace string) Account {
 // Open is Booked, with the reservations and holds too, bar kept places and the hold of one pod if that is not nil.
 func Open(s *ledger.Snapshot, namespace string, except *ledger.Pod) Account {
 	account := Booked(s, namespace)
-	if len(account.Quotas) == 0 {
-		return account
-	}
-	for _, a := range s.Usage(namespace).Assumed {
-		if !a.Kept && (except == nil || !except.Is(a.Pod)) {
-			account.Used = account.Used.Plus(a.Charges)
-		}
+	account.Used = account.Used.Plus(s.Usage(namespace).Assumed)
+	if except != nil && s.Assumed(except) != nil {
+		account.Used = account.Used.Minus(s.Assumed(except).Charges)
 	}
 	return account
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/gpuslice/gpuslice/extender/internal/commit"
+	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 	"github.com/gpuslice/gpuslice/extender/internal/metrics"
 	"github.com/gpuslice/gpuslice/extender/internal/queue"
 	"github.com/gpuslice/gpuslice/extender/internal/watch"
@@ -28,6 +29,7 @@ const (
 // Server turns the scheduler's requests into calls of the queue and the committer.
 type Server struct {
 	Watches   watch.Watches
+	Ledger    *ledger.Ledger
 	Queue     *queue.Queue
 	Committer *commit.Committer
 }

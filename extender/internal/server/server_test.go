@@ -46,7 +46,7 @@ func newTestServer(t testing.TB) (Server, *ledger.Ledger) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return Server{Queue: q, Committer: commit.New(client, l, q, nil, types.NamespacedName{Namespace: "system", Name: "kept"}, "test")}, l
+	return Server{Ledger: l, Queue: q, Committer: commit.New(client, l, q, nil, types.NamespacedName{Namespace: "system", Name: "kept"}, "test")}, l
 }
 
 func newTestHandler(t testing.TB) http.Handler {

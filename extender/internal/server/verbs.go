@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/goccy/go-json"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	extenderv1 "k8s.io/kube-scheduler/extender/v1"
@@ -19,12 +20,31 @@ import (
 
 var errNodeCache = errors.New("the request has no node names: set nodeCacheCapable: true for this extender in the scheduler's configuration")
 
-// podToPlace returns the record of a request's pod.
-func podToPlace(pod *corev1.Pod) (*ledger.Pod, error) {
-	switch {
-	case pod == nil:
-		return nil, errors.New("the request has no Pod")
-	case pod.Spec.NodeName != "":
+// request is the arguments of filter, prioritize and preempt.
+type request struct {
+	Pod       json.RawMessage
+	NodeNames *[]string
+	// NodeNameToVictims comes in place of the next from a scheduler that does not know of our node cache.
+	NodeNameToVictims     map[string]struct{}
+	NodeNameToMetaVictims map[string]*extenderv1.MetaVictims
+}
+
+// podToPlace returns the record of a request's pod. The watch has mostly shown that version, so it need not be read again.
+func (s Server) podToPlace(args *request) (*ledger.Pod, error) {
+	var named struct {
+		Metadata struct{ UID, ResourceVersion string }
+	}
+	if json.Unmarshal(args.Pod, &named) == nil {
+		known := s.Ledger.Pod(types.UID(named.Metadata.UID))
+		if known != nil && !known.Bound() && known.Version.String() == named.Metadata.ResourceVersion {
+			return known, nil
+		}
+	}
+	var pod *corev1.Pod
+	if err := json.Unmarshal(args.Pod, &pod); err != nil || pod == nil {
+		return nil, errors.Join(errors.New("the request has no Pod"), err)
+	}
+	if pod.Spec.NodeName != "" {
 		return nil, errors.New("the request's Pod is already bound to node " + pod.Spec.NodeName)
 	}
 	return ledger.NewPod(pod), nil
@@ -38,8 +58,8 @@ func (s Server) catchUp(ctx context.Context, pod *ledger.Pod) error {
 	return s.Committer.Lead(ctx)
 }
 
-func (s Server) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (extenderv1.ExtenderFilterResult, error) {
-	pod, err := podToPlace(args.Pod)
+func (s Server) filter(ctx context.Context, args *request) (extenderv1.ExtenderFilterResult, error) {
+	pod, err := s.podToPlace(args)
 	if err != nil {
 		return extenderv1.ExtenderFilterResult{}, err
 	}
@@ -63,15 +83,15 @@ func (s Server) filter(ctx context.Context, args *extenderv1.ExtenderArgs) (exte
 	// on them, and they are reported as unresolvable. The nominated node is the exception: the
 	// scheduler keeps a nomination, and waits for the victims, only while that node is resolvable.
 	result := extenderv1.ExtenderFilterResult{NodeNames: &choice.Nodes, FailedAndUnresolvableNodes: choice.Refusals}
-	if nominated := args.Pod.Status.NominatedNodeName; choice.Refusals[nominated] != "" {
+	if nominated := pod.Constraints.NominatedNode; choice.Refusals[nominated] != "" {
 		result.FailedNodes = extenderv1.FailedNodesMap{nominated: choice.Refusals[nominated]}
 		delete(result.FailedAndUnresolvableNodes, nominated)
 	}
 	return result, nil
 }
 
-func (s Server) prioritize(_ context.Context, args *extenderv1.ExtenderArgs) (extenderv1.HostPriorityList, error) {
-	pod, err := podToPlace(args.Pod)
+func (s Server) prioritize(_ context.Context, args *request) (extenderv1.HostPriorityList, error) {
+	pod, err := s.podToPlace(args)
 	if err != nil {
 		return nil, err
 	}
@@ -82,8 +102,8 @@ func (s Server) prioritize(_ context.Context, args *extenderv1.ExtenderArgs) (ex
 }
 
 // preempt lets the scheduler evict nobody for a share pod. The queue does that, on one of the nodes that the scheduler proposes.
-func (s Server) preempt(ctx context.Context, args *extenderv1.ExtenderPreemptionArgs) (result extenderv1.ExtenderPreemptionResult, err error) {
-	pod, err := podToPlace(args.Pod)
+func (s Server) preempt(ctx context.Context, args *request) (result extenderv1.ExtenderPreemptionResult, err error) {
+	pod, err := s.podToPlace(args)
 	if err != nil {
 		return result, err
 	}

@@ -14,15 +14,18 @@ spec:
   matchConditions:
   - name: by-the-extender
     expression: {{ printf "request.userInfo.username == 'system:serviceaccount:%s:%s'" .Release.Namespace $name | quote }}
-  validations:
   # Other webhooks may change a pod during any update, so only a pod that has yet to be scheduled is left open to that.
-  - expression: >-
-      !has(oldObject.spec.nodeName) &&
+  # As a validation this would have the API server convert each pod four times, not once.
+  - name: changes-more-than-the-gate
+    expression: >-
+      !(!has(oldObject.spec.nodeName) &&
       object.spec.?schedulingGates.orValue([]) == oldObject.spec.?schedulingGates.orValue([]).filter(gate, gate.name != 'gpuslice.dev/queue') &&
       object.spec.containers.map(c, c.image) == oldObject.spec.containers.map(c, c.image) &&
       object.spec.?initContainers.orValue([]).map(c, c.image) == oldObject.spec.?initContainers.orValue([]).map(c, c.image) ||
       object.spec == oldObject.spec && object.metadata.?labels == oldObject.metadata.?labels &&
-      object.metadata.?annotations == oldObject.metadata.?annotations
+      object.metadata.?annotations == oldObject.metadata.?annotations)
+  validations:
+  - expression: "false"
     reason: Forbidden
     message: the extender may change a pod only to lift the gate gpuslice.dev/queue
 ---

@@ -32,6 +32,9 @@ spec:
         {{- range .Values.scheduler.extraArgs }}
         - {{ quote . }}
         {{- end }}
+        env:
+        # By default, collecting garbage takes a sixth of its time.
+        - {name: GOGC, value: "300"}
         # A scheduler is of no use without its extender. These two probes ask
         # the extender, so that such a scheduler stops and gives up the lease.
         startupProbe:
@@ -72,6 +75,11 @@ spec:
         {{- range .Values.extender.extraArgs }}
         - {{ quote . }}
         {{- end }}
+        env:
+        - {name: GOGC, value: "300"}
+        - name: GOMEMLIMIT
+          valueFrom:
+            resourceFieldRef: {resource: limits.memory}
         ports:
         - {name: metrics, containerPort: 8080}
         - {name: health, containerPort: 8081}

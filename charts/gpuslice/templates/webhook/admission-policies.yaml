@@ -12,6 +12,10 @@ spec:
     # A Binding is no update, so the extender can write its first record.
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
+  # The API server converts both pods anew for each stage of each policy. This spares most updates all stages but one.
+  matchConditions:
+  - name: new-annotations
+    expression: object.metadata.?annotations != oldObject.metadata.?annotations
   variables:
   - {name: now, expression: "object.metadata.?annotations.orValue({})"}
   - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}
@@ -37,6 +41,20 @@ spec:
     expression: >-
       variables.edited.filter(key, key == 'gpuslice.dev/limits' ? !variables.checkedByWebhook :
       !(key.matches('^gpuslice[.]dev/allocation$|^memory-(mib|fraction)[.]') && variables.byExtender))
+  {{- range $variable, $object := dict "bytesNow" "object" "bytesBefore" "oldObject" }}
+  # The extender's own timestamp is part of the room.
+  - name: {{ $variable }}
+    expression: >-
+      {{ $object }}.metadata.?annotations.orValue({}).map(key,
+      key != 'gpuslice.dev/woken' || size(bytes(string({{ $object }}.metadata.annotations[key]))) > 64,
+      size(key) + size(bytes(string({{ $object }}.metadata.annotations[key])))).sum()
+  {{- end }}
+  # This is share.Limits.ReservedAnnotationBytes, counted from the resources that admission wrote.
+  - name: room
+    expression: >-
+      256 + (has(object.spec.nodeName) ? 0 : (object.spec.?initContainers.orValue([]) + object.spec.containers)
+      .map(c, c.?resources.?limits.orValue({}))
+      .map(limits, limits.exists(name, name.startsWith('gpuslice.dev/')), 512 + 256 * int(limits[?'gpuslice.dev/cards'].orValue('1'))).sum())
   validations:
   - expression: size(variables.forbidden) == 0
     reason: Forbidden
@@ -52,6 +70,14 @@ spec:
   - expression: "!variables.resize || !variables.status"
     reason: Forbidden
     message: the annotation gpuslice.dev/resize cannot be edited through a pod's status, where policy is not checked
+  # The API server stores a Binding of any size, and then refuses every write to a pod whose annotations
+  # have passed 256 KiB. The webhook leaves room for the extender's, and this keeps an update from using it.
+  - expression: >-
+      !(object.spec.?schedulerName.orValue('') in ['gpuslice', 'gpuslice-spread']) ||
+      variables.bytesNow + variables.room <= 262144 || variables.bytesNow <= variables.bytesBefore
+    reason: Invalid
+    messageExpression: >-
+      "with the " + string(variables.room) + " bytes that gpuslice needs for its records, the annotations would pass Kubernetes' limit of 256 KiB: shorten them"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -74,6 +100,9 @@ spec:
   matchConstraints:
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods]}
+  matchConditions:
+  - name: new-annotations
+    expression: oldObject == null || object.metadata.?annotations != oldObject.metadata.?annotations
   variables:
   - name: keys
     expression: >-
