@@ -156,7 +156,7 @@ func (f *firstFit) place(pod *ledger.Pod) bool {
 		f.open = append(f.open, f.closed[next])
 		f.closed = slices.Delete(f.closed, next, next+1)
 	}
-	// Trial.Place would make this a hold, and a namespace's holds are a list that each one more copies.
+	// Trial.Place would make this a hold, and a node counts as needed only for its bound pods.
 	pod.Node, pod.Booked = room.Node, room.Booked
 	f.Snapshot = f.Edit(room.Node, func(n *ledger.NodeInfo) { n.Pods = append(n.Pods, pod) })
 	f.open[at] = f.Node(room.Node)

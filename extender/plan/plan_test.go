@@ -248,6 +248,18 @@ func TestWaitingSaysWhatWouldStartEachPod(t *testing.T) {
 	}
 }
 
+func TestAPodFindsItsOneNodeAmongMoreThanASampleWithRoom(t *testing.T) {
+	var names []string
+	for i := range 1200 {
+		names = append(names, fmt.Sprintf("n%04d", i))
+	}
+	b := newBuilder(1, names...)
+	b.wait("pod", 50).Spec.NodeSelector = map[string]string{"name": "n1100"}
+	if got := New(b.Cluster).Waiting()[0]; got.Outlook != HasRoom || got.Node != "n1100" {
+		t.Errorf("got %+v, want room on n1100", got)
+	}
+}
+
 func TestALongQueueOfUnlikePodsIsSearchedOnlyAtItsHead(t *testing.T) {
 	b := newBuilder(1, "n1")
 	for i := range int64(maxSearches + 1) {

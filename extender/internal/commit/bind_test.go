@@ -1,12 +1,15 @@
 package commit
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	extenderv1 "k8s.io/kube-scheduler/extender/v1"
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
@@ -164,5 +167,22 @@ func TestABindWritesTheLeaseWithoutReadingIt(t *testing.T) {
 	reads := api.count(getLease)
 	if got := e.bindPod("pod"); got != "" || api.count(getLease) != reads {
 		t.Errorf("bind read the Lease %d times and answered %q", api.count(getLease)-reads, got)
+	}
+}
+
+func TestABindThatGetsNoTurnToWriteSendsNothingAndFreesItsCard(t *testing.T) {
+	api, e := newHolder(t)
+	if !e.sending.TryAcquire(maxSending) {
+		t.Fatal("an idle extender has a write under way")
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	err := e.Bind(ctx, &extenderv1.ExtenderBindingArgs{PodNamespace: "team", PodName: "pod", PodUID: "pod", Node: "n"})
+	if !errors.Is(err, context.DeadlineExceeded) || api.count(bindPod) > 0 || e.ledger.Assumed("pod") != nil {
+		t.Errorf("bind answered %v, after %d Bindings and with %v assumed", err, api.count(bindPod), e.ledger.Assumed("pod"))
+	}
+	e.sending.Release(1)
+	if got := e.bindPod("pod"); got != "" || !e.sending.TryAcquire(1) {
+		t.Errorf("bind answered %q, or kept its turn", got)
 	}
 }

@@ -27,7 +27,13 @@ const heavyComputeMilli = 750
 // That pod may be the share's own, or one that is on the card already.
 func (n *Node) starves(card int, use share.Use) bool {
 	booked := share.WholeCompute - n.free[card].ComputeMilli
-	return booked+use.ComputeMilli > heavyComputeMilli && (use.ComputeMilli == 0 || n.memoryOnly && n.cards[card].holders.memoryOnlyMiB > 0)
+	return booked+use.ComputeMilli > heavyComputeMilli && (use.ComputeMilli == 0 || n.representative(card).holders.memoryOnlyMiB > 0)
+}
+
+// sparing returns what pods can still book of a card without starving one that books no compute.
+func sparing(free share.Use) share.Use {
+	free.ComputeMilli = max(free.ComputeMilli-(share.WholeCompute-heavyComputeMilli), 0)
+	return free
 }
 
 // AntiAffinity returns how firmly the demand keeps off its siblings' cards. It is empty if it does not.

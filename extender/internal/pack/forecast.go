@@ -54,6 +54,8 @@ type forecast struct {
 	shares []expectedShare
 	// size is the sum of the pods' sizes.
 	size float64
+	// observed is the number of pods on which the forecast rests.
+	observed int
 }
 
 func (h *history) forecast(c *inventory, s *eligibility) forecast {
@@ -69,7 +71,7 @@ func (h *history) forecast(c *inventory, s *eligibility) forecast {
 		}
 	}
 	if asked[memory] == 0 || c.free[memory] == 0 {
-		return forecast{}
+		return forecast{observed: f.observed}
 	}
 	// The mix repeats until the first of the two resources runs out.
 	repeats := c.free[memory] / asked[memory]
@@ -112,6 +114,7 @@ func (f *forecast) add(c *inventory, s *eligibility, t tally) {
 	}
 	f.pods = append(f.pods, pod)
 	f.size += pod.count * pod.size
+	f.observed += t.count
 }
 
 type tally struct {

@@ -64,6 +64,14 @@ func TestPodsThatBookNoComputeKeepApartFromThoseThatBookMostOfIt(t *testing.T) {
 	}
 }
 
+func TestPackGathersPodsThatBookNoCompute(t *testing.T) {
+	// Both cards have the same memory free, and only the first has yet to spare time for such a pod.
+	nodes := []*Node{node(holding(Fixed, share.Share{Cards: 1, MemoryMiB: 300, Compute: fraction(1, 100)}), holding(Fixed, mib(300)))}
+	if got := fill(newPlacer(t, Pack), nodes, apps(mib(200)).demand()); got[0] != "0/1" {
+		t.Errorf("placed on %s, want 0/1", got[0])
+	}
+}
+
 func TestPackFillsTheGapsOfASmallFleetBeforeItOpensACard(t *testing.T) {
 	const t4MiB, gib = 14910, 1024
 	placer, half := newPlacer(t, Pack), Card{Model: "T4", UsableMiB: t4MiB}

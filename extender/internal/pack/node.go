@@ -21,11 +21,6 @@ type Host struct {
 	MemoryMiB int64
 }
 
-// Plus returns the sum of two amounts.
-func (h Host) Plus(g Host) Host {
-	return Host{CPUMilli: h.CPUMilli + g.CPUMilli, MemoryMiB: h.MemoryMiB + g.MemoryMiB}
-}
-
 // Minus returns what is left of h after g, and never less than zero.
 func (h Host) Minus(g Host) Host {
 	return Host{CPUMilli: max(h.CPUMilli-g.CPUMilli, 0), MemoryMiB: max(h.MemoryMiB-g.MemoryMiB, 0)}
@@ -48,10 +43,8 @@ type Node struct {
 	held [tenures]float64
 	// measured is true if every card knows its distance to every other.
 	measured bool
-	// uniform is true if the cards differ only in their names, bookings and distances.
+	// uniform is true if the cards differ only in their names, bookings and distances, and all pods on them book compute.
 	uniform bool
-	// memoryOnly is true if some card has a pod that books no compute.
-	memoryOnly bool
 	// siblings is nil but in a node from WithSiblings.
 	siblings []int
 	// state is equal for nodes that differ only in the names of their cards.
@@ -82,7 +75,7 @@ func NewNode(cards []Card, free Host) *Node {
 		if c.UsableMiB > 0 && n.free[i].MemoryMiB == c.UsableMiB {
 			n.emptyCards++
 		}
-		n.memoryOnly = n.memoryOnly || c.holders.memoryOnlyMiB > 0
+		n.uniform = n.uniform && c.holders.memoryOnlyMiB == 0
 		n.measured = n.measured && len(c.Distances) == len(cards)
 		n.uniform = n.uniform && kindOf(c) == kindOf(&cards[0]) && c.Withheld == cards[0].Withheld && c.ForeignMiB == cards[0].ForeignMiB
 		writeStrings(&h, c.Model, c.Withheld)
@@ -122,15 +115,6 @@ func (n *Node) MayFit(d *Demand) bool { return within(d.least, n.most) }
 
 // With returns the node as it is once a placement on it is booked.
 func (n *Node) With(p Placement) *Node { return n.shifted(p, 1) }
-
-// Keeping is With for the placement of a pod whose victims have yet to leave.
-func (n *Node) Keeping(p Placement) *Node {
-	kept := Node{cards: slices.Clone(n.cards), host: n.host}
-	for i, use := range p.Booked {
-		kept.cards[i].KeptMiB += use.MemoryMiB
-	}
-	return kept.With(p)
-}
 
 // Without returns the node as it is once a booked placement has left.
 func (n *Node) Without(p Placement) *Node { return n.shifted(p, -1) }

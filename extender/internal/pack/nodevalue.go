@@ -14,6 +14,7 @@ const (
 	lastCardWeight = 0.12
 	largePodWeight = 0.4
 	drainingWeight = 0.3
+	headroomWeight = 0.02
 )
 
 // The commonest shapes of pod stand in for the rest, which bounds the time that valuing a node takes.
@@ -80,6 +81,7 @@ type nodeValuer struct {
 	large []shape
 	// cardsPerCPUMilli and cardsPerMemoryMiB are the ratios in which the workload asks for each.
 	cardsPerCPUMilli, cardsPerMemoryMiB float64
+	headroom                            float64
 }
 
 func newNodeValuer(c *inventory, f *forecast, nodes iter.Seq[*Node]) nodeValuer {
@@ -95,8 +97,9 @@ func newNodeValuer(c *inventory, f *forecast, nodes iter.Seq[*Node]) nodeValuer 
 		}
 	}
 	a := nodeValuer{
-		small: commonest(small, maxSmallShapes, f.size),
-		large: commonest(large, maxLargeShapes, f.size),
+		small:    commonest(small, maxSmallShapes, f.size),
+		large:    commonest(large, maxLargeShapes, f.size),
+		headroom: headroomWeight / math.Sqrt(float64(f.observed+1)),
 	}
 	if cpuMilli > 0 {
 		a.cardsPerCPUMilli = f.size / cpuMilli
@@ -192,5 +195,7 @@ func (a *nodeValuer) value(v nodeFree) float64 {
 			value += s.weight * (s.copies(v) + drainingWeight*nearly*nearly)
 		}
 	}
-	return value
+	// Headroom: a large pod may come though none has yet, so keep empty cards
+	// together. This fades as the pods seen make that less likely.
+	return value + a.headroom*float64(v.emptyCards*v.emptyCards)
 }

@@ -12,6 +12,8 @@ import (
 const (
 	scarcityWeight = 1.0
 	evennessWeight = 0.3
+	// tightnessWeight is small enough to decide only what the market leaves open.
+	tightnessWeight = 0.01
 )
 
 // smallCluster is the number of cards at which best fit has half of its full weight.
@@ -102,6 +104,8 @@ func (p *packer) cardValue(kind int, free parts) float64 {
 	// one attracts the shares that need little of it. A plain fraction of a
 	// card lowers this term by the same amount wherever it goes.
 	value := evennessWeight * math.Sqrt(free[memory]*free[compute])
+	// Tightness: one large gap is worth more than two small ones.
+	value += tightnessWeight * room * room
 	if kind < 0 {
 		return value + room
 	}
@@ -117,12 +121,18 @@ func (p *packer) cardValue(kind int, free parts) float64 {
 }
 
 func (p *packer) cardScore(card *Card, before, after share.Use) float64 {
-	kind := p.inventory.find(card)
-	left := partsOf(after, card.UsableMiB)
+	// The first pod that books no compute pays for the time that is left for it, so such pods gather.
+	if card.holders.memoryOnlyMiB > 0 {
+		before, after = sparing(before), sparing(after)
+	} else if before.ComputeMilli == after.ComputeMilli {
+		after = sparing(after)
+	}
+	kind, left := p.inventory.find(card), partsOf(after, card.UsableMiB)
 	score := p.cardValue(kind, left) - p.cardValue(kind, partsOf(before, card.UsableMiB))
-	// Best fit: the less memory is left, the better. On a large cluster this only settles what the prices leave open.
-	// On a small one it leads, since the pod for which a gap is kept may be long in coming, and each card shows on the bill.
-	return score - left[memory]*smallCluster/float64(smallCluster+p.inventory.cards)
+	// Best fit: the less memory is left, the better. This leads on a small cluster, where the
+	// pod for which a gap is kept may be long in coming, and each card shows on the bill.
+	size := float64(p.inventory.cards) / smallCluster
+	return score - left[memory]/(1+size*size*size)
 }
 
 func (p *packer) nodeScore(n *Node, d *Demand, taken []share.Use) float64 {

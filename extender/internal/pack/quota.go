@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/gpuslice/gpuslice/api/share"
 )
@@ -63,18 +64,20 @@ type Excess struct {
 
 // String gives the reason as Refusal does, with no comma.
 func (e Excess) String() string {
-	unit := "cards"
-	if e.Allowed == WholeCard {
-		unit = "card"
-	}
-	if e.Model != "" {
-		unit = e.Model + " " + unit
-	}
 	var claimed string
 	if e.Claimed > 0 {
 		claimed = fmt.Sprintf(" (and pods ahead of this one wait for %s)", e.Claimed)
 	}
-	return fmt.Sprintf("GPUQuota %s allows %s %s: the namespace has taken %s%s and the pod needs %s", e.Quota, e.Allowed, unit, e.Used, claimed, e.Need)
+	return fmt.Sprintf("%s: the namespace has taken %s%s and the pod needs %s", e.Allowance(), e.Used, claimed, e.Need)
+}
+
+// Allowance says what the limit allows, and nothing that changes with other pods.
+func (l Limit) Allowance() string {
+	unit := "cards"
+	if l.Allowed == WholeCard {
+		unit = "card"
+	}
+	return "GPUQuota " + l.Quota + " allows " + l.Allowed.String() + " " + strings.TrimSpace(l.Model+" "+unit)
 }
 
 // Within returns the demand with these limits in place of its own. It fits only on cards that keep it within all of them.

@@ -71,7 +71,7 @@ func (t Trial) shortfall(growth *ledger.Assumption) (reason, detail string) {
 		return "", ""
 	}
 	if excess := quota.Open(t.Snapshot, growth.Pod.Namespace, growth.Pod).Claiming(t.kept).Excess(growth.Charges); excess != nil {
-		return share.ResizeWaitingForQuota, fmt.Sprintf("%s, and has too little left for %s more", quota.Allowance(excess.Limit), excess.Need)
+		return share.ResizeWaitingForQuota, fmt.Sprintf("%s, and has too little left for %s more", excess.Allowance(), excess.Need)
 	}
 	n := t.Node(growth.Node)
 	for _, g := range growth.Added() {

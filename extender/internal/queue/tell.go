@@ -5,7 +5,6 @@ import (
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/extender/internal/podstatus"
-	"github.com/gpuslice/gpuslice/extender/internal/quota"
 )
 
 // reasonReplacesIdle is that of ConditionReclaimable on a pod that waits, and tells the next extender that it may evict nobody.
@@ -58,7 +57,7 @@ func (e *entry) message() string {
 	case share.ReasonGangWaiting:
 		return "the pod's gang starts once there is room for all of its pods"
 	}
-	message := quota.Allowance(e.turn.limit) + ", and has too little left for the pod"
+	message := e.turn.limit.Allowance() + ", and has too little left for the pod"
 	if len(e.gang) > 1 {
 		message += "'s gang"
 	}

@@ -4,7 +4,6 @@ package quota
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/gpuslice/gpuslice/api/v1alpha1"
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
@@ -128,12 +127,3 @@ func Own(charges ledger.Charges) (sum pack.Cards) {
 }
 
 func isBorrowed(charge ledger.Charge) bool { return charge.Borrowed }
-
-// Allowance words a limit, as in "GPUQuota team allows 2 A100 cards".
-func Allowance(limit pack.Limit) string {
-	unit := "cards"
-	if limit.Allowed == pack.WholeCard {
-		unit = "card"
-	}
-	return "GPUQuota " + limit.Quota + " allows " + limit.Allowed.String() + " " + strings.TrimSpace(limit.Model+" "+unit)
-}

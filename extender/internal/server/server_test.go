@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -129,6 +131,18 @@ func TestOnlyTheNominatedNodeIsLeftToTheSchedulersPreemption(t *testing.T) {
 	resolvable, unresolvable := result.FailedNodes, result.FailedAndUnresolvableNodes
 	if len(*result.NodeNames) != 0 || len(resolvable)+len(unresolvable) != 2 || resolvable["a"] == "" || unresolvable["b"] == "" {
 		t.Errorf("the answer is %s", answer.Body)
+	}
+}
+
+func TestARequestsPodIsReadUnlessTheWatchHasShownThatVersion(t *testing.T) {
+	s, l := newTestServer(t)
+	shown := ledger.NewPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "u", ResourceVersion: "7"}})
+	l.Pods.Set(shown)
+	for _, version := range []string{"6", "7", "8"} {
+		pod, err := s.podToPlace(&request{Pod: []byte(`{"metadata":{"uid":"u","resourceVersion":"` + version + `"}}`)})
+		if err != nil || pod.Version.String() != version || (pod == shown) != (version == "7") {
+			t.Errorf("for version %s got %+v, %v", version, pod, err)
+		}
 	}
 }
 
