@@ -8,7 +8,6 @@ import (
 	"github.com/gpuslice/gpuslice/extender/internal/disruption"
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 	"github.com/gpuslice/gpuslice/extender/internal/placement"
-	"github.com/gpuslice/gpuslice/extender/internal/quota"
 )
 
 // maxSearches bounds the sorts of waiting pod for which moves are searched, and so the time that Waiting takes.
@@ -74,7 +73,7 @@ func waits(pod *ledger.Pod) bool { return pod.WantsCards() && !pod.Terminating &
 func (p *Planner) start(pod *ledger.Pod) Start {
 	t, start := p.trial, Start{Namespace: pod.Namespace, Pod: pod.Name, Outlook: NoRoom}
 	options, _ := t.For(pod).Charges()
-	account := quota.Open(t.Snapshot, pod.Namespace, pod)
+	account := t.Account(pod)
 	_, excess := account.Choose(options, false)
 	pod = pod.AsBorrower(excess != nil && pod.MayBorrow)
 	if _, excess := account.Choose(options, pod.Borrowing); excess != nil {

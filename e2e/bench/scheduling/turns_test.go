@@ -50,7 +50,13 @@ func (c *cluster) takeTurn(name string, run int) float64 {
 		return labelled(pod, turn)
 	})
 	binds, writes := c.watchBinds(turn), c.writes()
-	defer func() { c.b.Log(turn, "wrote", c.writesSince(writes)) }()
+	defer func() {
+		writes = c.writesSince(writes)
+		c.b.Log(turn, "wrote", writes)
+		if writes["POST pods/eviction"] > 0 {
+			c.b.Error("pods were evicted, on a cluster that has room for all that can run")
+		}
+	}()
 
 	if name == "stock" {
 		config := filepath.Join(c.Dir, "stock.yaml")

@@ -27,12 +27,17 @@ type Candidate struct {
 	foes []foe
 }
 
+// Account returns a pod's quotas with what the others have taken of them, or must be left.
+func (t Trial) Account(pod *ledger.Pod) quota.Account {
+	return quota.Open(t.Snapshot, pod.Namespace, pod).Claiming(t.kept)
+}
+
 // For returns a pod as a candidate for the trial's nodes.
 func (t Trial) For(pod *ledger.Pod) *Candidate {
 	rules := pod.Constraints.NodeRules
 	c := &Candidate{
 		Trial: t, Pod: pod, placer: t.packer,
-		account:  quota.Open(t.Snapshot, pod.Namespace, pod).Claiming(t.kept),
+		account:  t.Account(pod),
 		required: nodeaffinity.NewRequiredNodeAffinity(rules.NodeSelector, rules.Affinity),
 		peers:    newPeers(t.Snapshot, pod),
 	}

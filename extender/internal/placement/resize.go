@@ -7,7 +7,6 @@ import (
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/extender/internal/ledger"
 	"github.com/gpuslice/gpuslice/extender/internal/pack"
-	"github.com/gpuslice/gpuslice/extender/internal/quota"
 )
 
 // ResizeStep is the extender's next write for a pod's resize. It applies to that version of the pod alone.
@@ -70,7 +69,7 @@ func (t Trial) shortfall(growth *ledger.Assumption) (reason, detail string) {
 	if growth == nil {
 		return "", ""
 	}
-	if excess := quota.Open(t.Snapshot, growth.Pod.Namespace, growth.Pod).Claiming(t.kept).Excess(growth.Charges); excess != nil {
+	if excess := t.Account(growth.Pod).Excess(growth.Charges); excess != nil {
 		return share.ResizeWaitingForQuota, fmt.Sprintf("%s, and has too little left for %s more", excess.Allowance(), excess.Need)
 	}
 	n := t.Node(growth.Node)

@@ -140,7 +140,7 @@ func (d *draft) movesLeft(pod *ledger.Pod) int {
 // takeQuota finds pods of a unit's own namespace whose quota would be enough: idle ones, and lower priorities if the quota says so.
 func (d *draft) takeQuota(u unit) bool {
 	pod, t := u[0].pod.AsBorrower(false), d.trial
-	account := quota.Open(t.Snapshot, pod.Namespace, nil).Claiming(u[0].turn.kept)
+	account := t.Account(pod)
 	methods, candidates := []method{byReclaimingIdle}, d.idleWhere(func(idle *ledger.Pod) bool { return idle.Namespace == pod.Namespace })
 	if account.Preempts() {
 		methods, candidates = []method{byPriority, byReclaimingIdle}, nil

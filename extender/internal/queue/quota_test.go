@@ -250,6 +250,25 @@ func TestAPodThatHasRoomPassesAnEqualOneThatWaitsForRoom(t *testing.T) {
 	f.wantPass("ungate small")
 }
 
+func TestAPodWhoseQuotaHasJustGoneToAnotherEvictsNobodyForIt(t *testing.T) {
+	for name, tenure := range map[string][]option{"a lower priority": {priority(-1)}, "a movable pod": {movable}} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.options.ReserveAfter = time.Minute
+			f.addNode("n", 1000, 1000, 1000, 1000)
+			f.setQuotas(gpuQuota("q", "2.4"))
+			for card := range 4 {
+				f.show(newPod(fmt.Sprint("stranger-", card), 100, on("n", card), inNamespace("other")))
+			}
+			// A card of the quota is kept for the oldest. The rest has room for either small pod to pass the large one, and not for both.
+			f.show(newPod("oldest", 1000, unschedulable, older(time.Hour)))
+			f.show(newPod("running", 400, append(tenure, on("n", 0))...), newPod("large", 1000, unschedulable, older(time.Second)))
+			f.show(newPod("a", 600, gated), newPod("b", 600, gated))
+			f.wantPass("ungate a")
+		})
+	}
+}
+
 func TestAPodIsWokenWhenItsQuotaGainsRoomOnAnotherNode(t *testing.T) {
 	for name, ease := range map[string]func(*fixture){
 		"raised":      func(f *fixture) { f.setQuotas(gpuQuota("q", "", "T4", "2")) },

@@ -121,6 +121,10 @@ func (d *draft) complete(u unit) bool {
 	}
 	for _, e := range u {
 		pod := e.pod.AsBorrower(d.by == borrowing)
+		if !d.hasQuota(pod) {
+			e.roomSince = time.Time{}
+			return false
+		}
 		place := d.freeRoom(e, pod, len(u) == 1)
 		if place == nil && d.mayEvict {
 			place = d.makeRoom(e, pod)
@@ -134,6 +138,17 @@ func (d *draft) complete(u unit) bool {
 		d.spareQuotaVictims(before)
 	}
 	return !d.unsure || len(d.awaited) == 0
+}
+
+// hasQuota reports whether the quota still has room for a pod, which those before it in this pass may have taken.
+// Otherwise its search for room would evict pods of its own namespace for their quota.
+func (d *draft) hasQuota(pod *ledger.Pod) bool {
+	account := d.trial.Account(pod)
+	if len(account.Quotas) == 0 {
+		return true
+	}
+	_, excess := account.Choose(d.chargesOf(pod).options, pod.Borrowing)
+	return excess == nil
 }
 
 func (d *draft) freeRoom(e *entry, pod *ledger.Pod, alone bool) *ledger.Assumption {
