@@ -89,6 +89,9 @@ func (a *admission) judge(u unit) {
 	all := firm.Claiming(a.waiting)
 	if !size.today {
 		all = all.Claiming(a.pools[pool])
+	} else if first.state == Admitted && !first.pod.Tried() && len(u) == 1 {
+		// It could pass those that wait for room anyway, so it keeps its turn until its first try.
+		all = firm
 	}
 	// A gang borrows as a whole, so that it can be reclaimed as one.
 	borrows := a.gangBorrows(first)

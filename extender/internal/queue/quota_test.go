@@ -250,6 +250,18 @@ func TestAPodThatHasRoomPassesAnEqualOneThatWaitsForRoom(t *testing.T) {
 	f.wantPass("ungate small")
 }
 
+func TestAnAdmittedPodKeepsItsTurnWhenAnotherPassesOneThatWaitsForRoom(t *testing.T) {
+	f := newFixture(t)
+	f.addNode("n", 1000, 1000, 1000)
+	f.setQuotas(gpuQuota("q", "2"))
+	for card := range 3 {
+		f.show(newPod(fmt.Sprint("stranger-", card), 100, on("n", card), inNamespace("other")))
+	}
+	f.show(newPod("large", 1000, unschedulable, older(time.Second)), newPod("a", 500, gated), newPod("b", 500, gated), newPod("c", 500, gated))
+	f.wantPass("ungate a", "ungate b", "ungate c")
+	f.wantPass()
+}
+
 func TestAPodWhoseQuotaHasJustGoneToAnotherEvictsNobodyForIt(t *testing.T) {
 	for name, tenure := range map[string][]option{"a lower priority": {priority(-1)}, "a movable pod": {movable}} {
 		t.Run(name, func(t *testing.T) {
