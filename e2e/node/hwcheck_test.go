@@ -59,4 +59,23 @@ func TestTheHardwareCheckRunsThroughOnTheSimulatedDriver(t *testing.T) {
 	if left, _ := filepath.Glob(harness.Cluster.HostPath("/sys/fs/cgroup/*/gpuslice-hwcheck-*")); len(left) > 0 {
 		t.Errorf("it left %v", left)
 	}
+	t.Run("a program under a gate", func(t *testing.T) { checkProgramUnderGate(t, dir) })
+}
+
+func checkProgramUnderGate(t *testing.T, driverRoot string) {
+	// The program is hwcheck's own CUDA workload, which takes commands on its input.
+	const script = `exec 2>&1
+		printf 'total 0\nallocate 512\nallocate 512\nallocate 64\n' |
+			hwcheck --driver-root "$0" --limit-mib 1024 hwcheck cuda-process "$0" false
+		hwcheck --driver-root "$0" --limit-mib 1024 false || echo "a program that failed gave $?"`
+	output := harness.Exec(t, "sh", "-c", script, driverRoot)
+	for _, want := range []string{
+		`(?m)^1024\n0\ncuMemAlloc_v2: .*out of memory.*\n0$`,
+		`exit status 0 under a limit of 1024 MiB; 1 allocations were refused, and 0 went unchecked`,
+		`a program that failed gave 1`,
+	} {
+		if !regexp.MustCompile(want).MatchString(output) {
+			t.Errorf("nothing matches %q in:\n%s", want, output)
+		}
+	}
 }
