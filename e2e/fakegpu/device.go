@@ -55,7 +55,7 @@ func (d *controlDevice) Open(_ <-chan struct{}, _ *fuse.OpenIn, out *fuse.OpenOu
 	return fuse.OK
 }
 
-// Flush is not implemented, so that the kernel asks only once, and closing a copy of a descriptor costs nothing.
+// Flush answers ENOSYS, after which the kernel stops asking. Closing a copy of a descriptor then costs nothing.
 func (*controlDevice) Flush(<-chan struct{}, *fuse.FlushIn) fuse.Status { return fuse.ENOSYS }
 
 // Release comes when the last copy of a descriptor is closed.
