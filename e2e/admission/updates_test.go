@@ -32,6 +32,7 @@ func barePod(name, annotations, container, spec string) string {
 
 func TestAPodsManifestCanBeAppliedAgain(t *testing.T) {
 	t.Parallel()
+	needNodes(t)
 	const quarter, oneCard = `gpuslice.dev/gpu: "0.25"`, "resources: {limits: {nvidia.com/gpu: 1}}"
 	const placed = `tolerations: [{key: own}], affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
   {nodeSelectorTerms: [{matchExpressions: [{key: zone, operator: Exists}]}]}}}`
@@ -49,6 +50,8 @@ func TestAPodsManifestCanBeAppliedAgain(t *testing.T) {
 			namespace, c := harness.Namespace(t), harness.Cluster.Client
 			applyPolicy(t, namespace, "all", "dialects: [hami, kai], share: {default: {gpu: 1/3}}, placement: {tolerations: [{key: sku}]}, sidecars: [{name: main, max: {cpu: 4}}]")
 			harness.Must(t, kubectlApply(t, namespace, manifests, flags...))
+			// The stock scheduler binds the one pod that has no share, which changes its spec.
+			harness.AwaitPod(t, harness.Pod(namespace, "capped", ""), "bound", harness.Bound)
 			var before, after corev1.PodList
 			harness.Must(t, c.List(t.Context(), &before, client.InNamespace(namespace)))
 
