@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuslice/gpuslice/api/share"
 	"github.com/gpuslice/gpuslice/e2e/internal/bookings"
@@ -78,8 +79,9 @@ func TestAPodThatFailsBeforeItStartsFreesItsCard(t *testing.T) {
 	p := newPool(t, 1, t4MiB)
 	first := p.pod("first", bookings.Part(1000))
 	p.place(first)
+	bound := client.MergeFrom(first.DeepCopy())
 	first.Status.Phase = corev1.PodFailed
-	harness.Must(t, harness.Cluster.Client.Status().Update(t.Context(), first))
+	harness.Must(t, harness.Cluster.Client.Status().Patch(t.Context(), first, bound))
 	p.place(p.pod("second", bookings.Part(1000)))
 	p.audit()
 }
